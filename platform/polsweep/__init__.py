@@ -1,0 +1,1 @@
+"""Searches and ablation studies of complex-valued networks on PolSAR images."""

@@ -1,0 +1,1 @@
+"""The commands. They parse and print; the logic lives in the packages below."""

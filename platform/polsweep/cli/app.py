@@ -1,0 +1,22 @@
+"""The `polsweep` command. Heavy libraries load inside the commands, so that `--help` answers at once."""
+
+import sys
+
+import typer
+
+from polsweep.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.callback()
+def _describe() -> None:
+    """Searches and ablation studies of complex-valued networks on PolSAR images."""
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Scenes, labels, splits and patches."""

@@ -1,0 +1,15 @@
+"""The error for mistakes that the user can mend."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """Bad input. Commands print the message without a traceback, so it names the cause and what to do."""
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the valid name nearest to `name`, or all of them if none is near."""
+    choices = sorted(valid)
+    nearest = get_close_matches(name.lower(), choices, n=1, cutoff=0.55)
+    return f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from: {', '.join(choices)}."

@@ -1,0 +1,1 @@
+"""Layers for complex and real tensors."""

@@ -1,0 +1,1 @@
+"""Polarimetric matrices, filters and decompositions."""

@@ -1,0 +1,1 @@
+"""One run: its settings, loop, losses, metrics and folder."""
