@@ -1,0 +1,85 @@
+"""A scene and its labels in memory, ready for training."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+
+from polsweep.data import simulator
+from polsweep.data.labels import UNLABELLED, LabelClass
+from polsweep.data.opening import OpenedSource, open_source
+from polsweep.data.preprocessing import preprocess, read_by_tiles
+from polsweep.data.scene import Scene, has_data
+from polsweep.data.source import SceneSource
+from polsweep.errors import InputError
+
+__all__ = ["LabelClass", "LabelledScene", "load_labelled_scene"]
+
+_MEMORY_SHARE = 0.25  # Training holds a normalised and a padded copy as well.
+
+
+@dataclass(frozen=True)
+class LabelledScene:
+    matrices: np.ndarray
+    """complex64 (H, W, n), C-contiguous: T11 T22 T33 T12 T13 T23, or C11 C22 C12. No data is NaN in every channel."""
+    basis: str
+    """'T3' or 'C2'."""
+    labels: np.ndarray
+    """int16 (H, W): an index into `classes`, or -1 where there is no label or no data."""
+    classes: tuple[LabelClass, ...]
+    """Those with at least one valid pixel, in order of their numbers."""
+    digest: str
+    """SHA-256 of the pixels as stored, the preprocessing, the labels and the class numbers."""
+
+
+def load_labelled_scene(source: SceneSource) -> LabelledScene:
+    opened = open_source(source)
+    scene = preprocess(opened.scene, source)
+    _check_fits_in_memory(scene)
+    found = opened.labels()
+    if found is None:
+        raise InputError("The scene has no labels. Give a label map with 'labels' in the job's 'data' section.")
+    matrices = read_by_tiles(scene)
+    labels, classes = drop_absent_classes(np.where(has_data(matrices), found[0], UNLABELLED), found[1])
+    if len(classes) < 2:
+        raise InputError(
+            f"{source.labels or 'The label map'} marks {len(classes)} class(es) on the scene's valid pixels, and at "
+            "least two are needed. Check 'crop' and 'mask'; if 0 is a class, set 'unlabelled: []'."
+        )
+    return LabelledScene(matrices, scene.basis, labels, classes, _digest(opened, labels, classes))
+
+
+def drop_absent_classes(
+    labels: np.ndarray, classes: tuple[LabelClass, ...]
+) -> tuple[np.ndarray, tuple[LabelClass, ...]]:
+    """Renumbers class indices so that each class has a pixel."""
+    present = np.flatnonzero(np.bincount(labels[labels != UNLABELLED], minlength=len(classes)))
+    renumbered = np.full(len(classes) + 1, UNLABELLED, np.int16)  # Index -1 reaches the spare last entry.
+    renumbered[present] = np.arange(len(present))
+    return np.ascontiguousarray(renumbered[labels]), tuple(classes[index] for index in present)
+
+
+def _check_fits_in_memory(scene: Scene) -> None:
+    needed = scene.shape[0] * scene.shape[1] * len(scene.channels) * np.dtype(np.complex64).itemsize
+    allowed = _MEMORY_SHARE * psutil.virtual_memory().total
+    if needed > allowed:
+        raise InputError(
+            f"Training holds the scene in memory, and {scene.shape[0]} × {scene.shape[1]} pixels take "
+            f"{needed / 2**30:.1f} GiB, over {_MEMORY_SHARE:.0%} of this machine's. Set 'crop' or 'multilook'."
+        )
+
+
+def _digest(opened: OpenedSource, labels: np.ndarray, classes: tuple[LabelClass, ...]) -> str:
+    """Hashes what the matrices are computed from, since computed values round differently on other machines."""
+    source, scene = opened.source, opened.scene
+    facts: list[object] = [scene.channels, scene.shape, source.preprocessing(), [entry.value for entry in classes]]
+    if source.simulate:
+        facts += [simulator.VERSION, source.simulate.model_dump(), [span.start for span in opened.window]]
+    digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
+    digest.update(labels.astype("<i2").tobytes())
+    for window in scene.tiles((256, 1024)):  # Fixed here, because the order of the bytes matters.
+        values = scene.read_window(*window)
+        digest.update((has_data(values) if source.simulate else values).tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,112 @@
+"""Writes a map of a scene, tile by tile, as a georeferenced GeoTIFF with a PNG beside it."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rasterio
+from rasterio.control import GroundControlPoint
+from rasterio.enums import ColorInterp
+from rasterio.errors import NotGeoreferencedWarning
+from rasterio.io import DatasetWriter
+from rasterio.windows import Window as RasterWindow
+
+from polsweep.data.georeference import Georeference
+from polsweep.data.labels import LabelClass
+from polsweep.data.outputs import SOFTWARE, check_replaceable, replacing
+from polsweep.data.quicklook import ClassPicture, Composite, rgba
+from polsweep.data.readers.geotiff import bounded_cache
+from polsweep.data.readers.per_channel import TIFF_SUFFIXES
+from polsweep.data.scene import Scene, Window
+from polsweep.errors import InputError
+
+Progress = Callable[[list[Window]], Iterable[Window]]
+"""Wraps the tiles of a scene, to show how far the work has come."""
+
+# Three amplitudes come as odd bounce, even bounce and the rest, and are shown in that order as:
+_AMPLITUDE_COLOURS = [ColorInterp.blue, ColorInterp.red, ColorInterp.green]
+
+
+@dataclass(frozen=True)
+class MapLayout:
+    """With `classes`, the band `class_band` holds their numbers; without, there are three bands of amplitudes."""
+
+    bands: tuple[str, ...]
+    dtype: str = "float32"
+    no_data: float = np.nan
+    classes: tuple[LabelClass, ...] = ()
+    class_band: int = 0
+    tags: Mapping[str, str] = field(default_factory=dict)
+
+
+def write_map(
+    path: Path,
+    scene: Scene,
+    layout: MapLayout,
+    compute: Callable[[slice, slice], np.ndarray],
+    progress: Progress = iter,
+    other_inputs: Iterable[Path] = (),
+) -> Path:
+    """Writes `compute`'s (bands, h, w) values for each tile of `scene`. Returns the path of the PNG."""
+    if path.suffix.lower() not in TIFF_SUFFIXES:
+        raise InputError(f"{path} must end in .tif: the map is a GeoTIFF, and a PNG is written beside it.")
+    picture_path, inputs = path.with_suffix(".png"), [*scene.files, *other_inputs]
+    check_replaceable(path, inputs)
+    check_replaceable(picture_path, inputs)
+    blank = 0 if np.isnan(layout.no_data) else int(layout.no_data)
+    colours = {entry.value: entry.colour for entry in layout.classes}
+    picture = ClassPicture(scene.shape, colours, blank) if colours else Composite(scene.shape)
+
+    with bounded_cache(), replacing(path) as partial:
+        with _create(partial, scene, layout) as raster:
+            for window in progress(list(scene.tiles())):
+                values = compute(*window).astype(layout.dtype, copy=False)
+                raster.write(values, window=RasterWindow.from_slices(*window))
+                shown = np.nan_to_num(values[layout.class_band]) if colours else np.dstack(values[[1, 2, 0]] ** 2)
+                picture.add(window, shown)
+        picture.save(picture_path)
+    # QGIS keeps statistics and overviews of the replaced map in these, and would go on showing them.
+    for suffix in (".aux.xml", ".ovr"):
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
+    return picture_path
+
+
+def _create(path: Path, scene: Scene, layout: MapLayout) -> DatasetWriter:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+        raster = rasterio.open(
+            path.absolute(),
+            "w",
+            driver="GTiff",
+            height=scene.shape[0],
+            width=scene.shape[1],
+            count=len(layout.bands),
+            dtype=layout.dtype,
+            nodata=layout.no_data,
+            tiled=True,
+            bigtiff="if_safer",
+            # Speckled floats hardly compress, and trying takes longer than computing them.
+            compress=None if layout.dtype == "float32" else "deflate",
+            **({"photometric": "palette"} if layout.dtype != "float32" else {}),
+            **_placement(scene.georeference()),
+        )
+    raster.descriptions = layout.bands
+    names = {f"CLASS_{entry.value}": entry.name for entry in layout.classes}
+    raster.update_tags(TIFFTAG_SOFTWARE=SOFTWARE, **layout.tags, **names)
+    if not layout.classes:
+        raster.colorinterp = _AMPLITUDE_COLOURS
+    elif layout.dtype != "float32":
+        table = {entry.value: rgba(entry.colour) for entry in layout.classes}
+        raster.write_colormap(1, table | {int(layout.no_data): (0, 0, 0, 0)})
+    return raster
+
+
+def _placement(place: Georeference | None) -> dict[str, Any]:
+    if place is None:
+        return {}
+    if place.transform:
+        return {"crs": place.crs, "transform": rasterio.Affine(*place.transform)}
+    return {"crs": place.crs, "gcps": [GroundControlPoint(*point) for point in place.points]}

@@ -1,0 +1,119 @@
+"""Changes of basis, multilooking and filtering, each as a new scene that does its work when a window is read."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import isqrt
+
+import numpy as np
+
+from polsweep.data.scene import NO_DATA, Scene, has_data, shift
+from polsweep.data.source import Preprocessing, SpeckleFilter
+from polsweep.errors import InputError
+from polsweep.polarimetry.bases import CHANNELS, Basis
+
+_PIXELS_AT_ONCE = 2**19
+
+
+def preprocess(scene: Scene, settings: Preprocessing, device: str = "cpu") -> Scene:
+    """The scene as T3 (quad-pol) or C2 (dual-pol), multilooked and then filtered."""
+    scene = multilooked(as_matrices(scene), *settings.multilook)
+    return filtered(scene, settings.filter, device) if settings.filter else scene
+
+
+def matrix_basis(scene: Scene) -> Basis:
+    """The basis that `as_matrices` gives."""
+    if scene.polarisations == 1:
+        raise InputError(
+            f"This scene has one polarisation ({scene.channels[0]}), so it has no polarimetric matrix. "
+            "Put the files of its other polarisations in the same folder, and give the folder."
+        )
+    return "T3" if scene.polarisations == 4 else "C2"
+
+
+def as_matrices(scene: Scene) -> Scene:
+    basis = matrix_basis(scene)
+    if scene.basis == basis:
+        return scene
+    import torch
+
+    from polsweep.polarimetry.matrices import c3_to_t3, outer_product, s2_to_t3
+
+    convert = outer_product if basis == "C2" else s2_to_t3 if scene.basis == "S2" else c3_to_t3
+
+    def read_window(rows: slice, columns: slice) -> np.ndarray:
+        matrices = convert(torch.from_numpy(scene.read_window(rows, columns))).contiguous().numpy()
+        matrices[~np.isfinite(matrices).all(axis=-1)] = NO_DATA
+        return matrices
+
+    return replace(scene, basis=basis, channels=CHANNELS[basis], read_window=read_window)
+
+
+def multilooked(scene: Scene, row_step: int, column_step: int) -> Scene:
+    """Means of the valid matrices in blocks of `row_step` × `column_step`. A remainder at the edge is dropped."""
+    if (row_step, column_step) == (1, 1):
+        return scene
+    shape = scene.shape[0] // row_step, scene.shape[1] // column_step
+    if min(shape) == 0:
+        raise InputError(
+            f"Multilooking by {row_step} × {column_step} leaves nothing of a scene of "
+            f"{scene.shape[0]} × {scene.shape[1]}. Use fewer looks."
+        )
+
+    def average(rows: slice, columns: slice) -> np.ndarray:
+        values = scene.read_window(
+            slice(rows.start * row_step, rows.stop * row_step),
+            slice(columns.start * column_step, columns.stop * column_step),
+        )
+        valid = has_data(values)
+        values[~valid] = 0
+        counts = blocks_of(valid, row_step, column_step).sum(axis=(1, 3))[..., None]
+        means = blocks_of(values, row_step, column_step).sum(axis=1).sum(axis=2) / np.maximum(counts, 1)
+        return np.where(counts > 0, means, NO_DATA)
+
+    # Windows are read in pieces, since each of their pixels stands for many in the file.
+    side = max(1, isqrt(_PIXELS_AT_ONCE // (row_step * column_step)))
+    averaged = replace(scene, shape=shape, read_window=average)
+    return replace(
+        averaged,
+        read_window=lambda rows, columns: read_by_tiles(averaged.cropped(rows, columns), (max(1, side // 2), side * 2)),
+        georeference=lambda: (place := scene.georeference()) and place.regridded(0, 0, row_step, column_step),
+    )
+
+
+def blocks_of(image: np.ndarray, row_step: int, column_step: int) -> np.ndarray:
+    """(H, W, ...) as (H // row_step, row_step, W // column_step, column_step, ...)."""
+    height, width = image.shape[0] // row_step, image.shape[1] // column_step
+    whole = image[: height * row_step, : width * column_step]
+    return whole.reshape(height, row_step, width, column_step, *image.shape[2:])
+
+
+def filtered(scene: Scene, settings: SpeckleFilter, device: str = "cpu") -> Scene:
+    import torch
+
+    from polsweep.polarimetry.filters import boxcar, refined_lee
+
+    def apply(values: np.ndarray) -> np.ndarray:
+        matrices = torch.from_numpy(values).to(device)
+        if settings.kind == "boxcar":
+            return boxcar(matrices, settings.window).cpu().numpy()
+        return refined_lee(matrices, settings.window, settings.looks).cpu().numpy()
+
+    return replace(
+        scene, read_window=lambda rows, columns: _with_margin(apply, scene, rows, columns, settings.window // 2)
+    )
+
+
+def _with_margin(
+    apply: Callable[[np.ndarray], np.ndarray], scene: Scene, rows: slice, columns: slice, margin: int
+) -> np.ndarray:
+    top, left = max(rows.start - margin, 0), max(columns.start - margin, 0)
+    result = apply(scene.read(slice(top, rows.stop + margin), slice(left, columns.stop + margin)))
+    return np.ascontiguousarray(result[shift(rows, -top), shift(columns, -left)])
+
+
+def read_by_tiles(scene: Scene, tile_shape: tuple[int, int] | None = None) -> np.ndarray:
+    """What `scene.read()` gives, with temporaries no larger than a tile's."""
+    values = np.empty((*scene.shape, len(scene.channels)), np.complex64)
+    for window in scene.tiles(tile_shape):
+        values[window] = scene.read_window(*window)
+    return values

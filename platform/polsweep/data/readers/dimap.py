@@ -1,0 +1,87 @@
+"""SNAP's BEAM-DIMAP: a .dim file of XML, and a .data folder with one ENVI file per band."""
+
+from itertools import product
+from pathlib import Path
+from xml.etree.ElementTree import Element, parse
+
+from polsweep.data.georeference import WGS84, ControlPoint, Georeference, spread_indices
+from polsweep.data.readers.channels import assemble, recognise
+from polsweep.data.readers.envi import Header
+from polsweep.data.readers.planes import Plane, find_file, reading
+from polsweep.data.scene import Scene
+from polsweep.errors import InputError
+from polsweep.polarimetry.bases import CHANNELS
+
+
+def open_dimap(file: Path) -> Scene:
+    with reading(file, "a BEAM-DIMAP document"):
+        document = parse(file).getroot()
+        shape = (
+            int(document.findtext("Raster_Dimensions/NROWS", "")),
+            int(document.findtext("Raster_Dimensions/NCOLS", "")),
+        )
+        links = _links(document, "Data_Access/Data_File", "BAND_INDEX", "DATA_FILE_PATH")
+        planes = []
+        for band in document.iterfind("Image_Interpretation/Spectral_Band_Info"):
+            channel, link = recognise(band.findtext("BAND_NAME", "")), links.get(band.findtext("BAND_INDEX"))
+            # Bands such as Intensity_HH and Sigma0_HH have no phase.
+            if channel and link and (channel.part or channel.element not in CHANNELS["S2"]):
+                plane = _linked_plane(file, link)
+                has_fill = band.findtext("NO_DATA_VALUE_USED", "").strip().lower() == "true"
+                planes.append(
+                    (channel, plane.without(float(band.findtext("NO_DATA_VALUE", "0")) if has_fill else None))
+                )
+    if not planes:
+        raise InputError(
+            f"{file} has no complex bands (i_HH, q_HH, ...) and no matrix elements (C11, T11, ...). "
+            "In SNAP, calibrate with complex output, or generate a polarimetric matrix."
+        )
+    scene = assemble(planes, file, "BEAM-DIMAP", lambda: _georeference(document, file))
+    if scene.shape != shape:
+        raise InputError(f"{file} describes {shape} pixels, but its bands have {scene.shape}. Save the product again.")
+    return scene
+
+
+def _links(document: Element, entries: str, index: str, path: str) -> dict[str | None, str]:
+    return {
+        entry.findtext(index): link.attrib["href"]
+        for entry in document.iterfind(entries)
+        for link in entry.iterfind(path)
+    }
+
+
+def _linked_plane(document_file: Path, link: str) -> Plane:
+    # Within the product's own .data folder: a renamed product still links to its old name.
+    header = document_file.with_suffix(".data").joinpath(*link.replace("\\", "/").split("/")[1:])
+    return Header.read(find_file(header)).plane(find_file(header.with_suffix(".img")))
+
+
+def _georeference(document: Element, file: Path) -> Georeference | None:
+    """From the .dim: SNAP's ENVI headers can give the pixel's width as its height too."""
+    with reading(file, "a BEAM-DIMAP document"):
+        if matrix := document.findtext("Geoposition/IMAGE_TO_MODEL_TRANSFORM"):
+            a, d, b, e, c, f = map(float, matrix.split(","))  # Java lists an affine transform column by column.
+            crs = " ".join(document.findtext("Coordinate_Reference_System/WKT", "").split())
+            return Georeference(crs or None, (a, b, c, d, e, f))
+        return _tie_points(document, file)
+
+
+def _tie_points(document: Element, file: Path) -> Georeference | None:
+    links = _links(document, "Data_Access/Tie_Point_Grid_File", "TIE_POINT_GRID_INDEX", "TIE_POINT_GRID_FILE_PATH")
+    grids = {
+        grid.findtext("TIE_POINT_GRID_NAME"): grid for grid in document.iterfind("Tie_Point_Grids/Tie_Point_Grid_Info")
+    }
+    if "latitude" not in grids or "longitude" not in grids:
+        return None
+    planes = (
+        _linked_plane(file, links[grids[name].findtext("TIE_POINT_GRID_INDEX")]) for name in ("longitude", "latitude")
+    )
+    x, y = (plane.read(slice(None), slice(None)) for plane in planes)
+    left, top, across, down = (
+        float(grids["latitude"].findtext(key, "")) for key in ("OFFSET_X", "OFFSET_Y", "STEP_X", "STEP_Y")
+    )
+    points = [
+        ControlPoint(top + row * down, left + column * across, float(x[row, column]), float(y[row, column]))
+        for row, column in product(*map(spread_indices, x.shape))
+    ]
+    return Georeference(WGS84, points=tuple(points))

@@ -1,0 +1,110 @@
+"""PolSARpro folders: one raw file per matrix element, described by config.txt, ENVI headers, or both."""
+
+import re
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from polsweep.data.readers.channels import Channel, assemble, recognise
+from polsweep.data.readers.envi import Header
+from polsweep.data.readers.planes import Plane, files_in, raw_plane
+from polsweep.data.readers.text import Fields, read_text
+from polsweep.data.scene import Scene, no_georeference
+from polsweep.errors import InputError
+from polsweep.polarimetry.bases import CHANNELS
+
+# The whole name must match: PolSARpro leaves products such as T11_db.bin and T12_pha.bin in the same folder.
+_ELEMENT_FILE = re.compile(r"(s[12][12]|[hv][hv]|[tc][1-6][1-6])(_real|_imag)?\.(bin|img|dat)", re.IGNORECASE)
+_MASK_FILE = "mask_valid_pixels.bin"
+_SAMPLED_ROWS = 32
+
+
+def is_element_file(path: Path) -> bool:
+    return _ELEMENT_FILE.fullmatch(path.name) is not None
+
+
+def open_polsarpro(folder: Path) -> Scene:
+    files = {path.name.lower(): path for path in files_in(folder)}
+    stored = [
+        (channel, path) for path in files_in(folder) if is_element_file(path) and (channel := recognise(path.stem))
+    ]
+    stored.sort(key=lambda entry: entry[0])
+    headers = {path: Header.read(found) for path in files.values() if (found := _header_file(path, files))}
+    config = _read_config(files["config.txt"]) if "config.txt" in files else None
+    described = [headers[path] for _, path in stored if path in headers]
+    shape, described_by = _agreed_shape(folder, config, described)
+    _refuse_missing_channels(folder, config, {channel.element for channel, _ in stored})
+
+    def planes_in(order: str) -> list[tuple[Channel, Plane]]:
+        planes = []
+        for channel, path in stored:
+            is_power = channel.element[1:] in ("11", "22", "33", "44", "55", "66")
+            dtype = np.dtype(order + ("f4" if channel.part or is_power else "c8"))
+            plane = headers[path].plane(path) if path in headers else raw_plane(path, shape, dtype, described_by)
+            planes.append((channel, plane))
+        return planes
+
+    order = "<"
+    if len(described) < len(stored):
+        order = min("<>", key=lambda order: _exponent_spread(planes_in(order)))
+    mask = None
+    if path := files.get(_MASK_FILE):
+        mask = (
+            headers[path].plane(path)
+            if path in headers
+            else raw_plane(path, shape, np.dtype(order + "f4"), described_by)
+        )
+    mapped = next((header for header in described if "map info" in header.fields), described[0] if described else None)
+    georeference = mapped.georeference if mapped else no_georeference
+    return assemble(planes_in(order), folder, "PolSARpro", georeference, mask)
+
+
+def _header_file(path: Path, files: dict[str, Path]) -> Path | None:
+    if is_element_file(path) or path.name.lower() == _MASK_FILE:
+        return files.get(f"{path.name.lower()}.hdr") or files.get(f"{path.stem.lower()}.hdr")
+    return None
+
+
+def _read_config(file: Path) -> Fields:
+    """Each name is followed by its value; taking every pair of neighbours skips rules, blank lines and titles."""
+    return Fields(file, pairwise(re.findall(r"[^\s=:]+", read_text(file))))
+
+
+def _agreed_shape(folder: Path, config: Fields | None, headers: list[Header]) -> tuple[tuple[int, int], str]:
+    claims = [((config.integer("Nrow"), config.integer("Ncol")), config.file.name)] if config else []
+    claims += [(header.shape, header.fields.file.name) for header in headers]
+    if not claims:
+        raise InputError(
+            f"{folder} has neither config.txt nor ENVI headers, so the scene's size is unknown. "
+            "Add a config.txt of four lines: Nrow, the number of rows, Ncol, the number of columns."
+        )
+    shape, first = claims[0]
+    for other_shape, other in claims:
+        if other_shape != shape:
+            raise InputError(
+                f"In {folder}, {first} gives {shape[0]} rows and {shape[1]} columns, but {other} gives "
+                f"{other_shape[0]} and {other_shape[1]}. Correct the one that is wrong."
+            )
+    return claims[0]
+
+
+def _refuse_missing_channels(folder: Path, config: Fields | None, elements: set[str]) -> None:
+    """Without this, a quad-pol S2 folder that lost files would pass for dual-pol or reciprocal."""
+    missing = sorted(set(CHANNELS["S2"]) - elements)
+    is_full = config is not None and "PolarType" in config and config.text("PolarType").lower() == "full"
+    if is_full and 0 < len(missing) < 4:
+        names = ", ".join("s" + name.replace("H", "1").replace("V", "2") + ".bin" for name in missing)
+        raise InputError(f"{folder} lacks {names}, though its config.txt says 'full'. Copy the scene again.")
+
+
+def _exponent_spread(planes: list[tuple[Channel, Plane]]) -> float:
+    """Tells the byte order of files without a header: swapped floats have exponents that are scattered or extreme."""
+    exponents = []
+    for _, plane in planes:
+        height, width = plane.shape
+        for row in range(0, height, max(1, height // _SAMPLED_ROWS)):
+            samples = plane.read(slice(row, row + 1), slice(0, width)).real.astype(np.float32)
+            bits = samples.view(np.uint32)
+            exponents.append(((bits[bits << 1 != 0] >> 23) & 0xFF).astype(np.int32) - 127)
+    return float(np.square(np.concatenate(exponents)).sum())

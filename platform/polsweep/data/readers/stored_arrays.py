@@ -1,0 +1,96 @@
+"""The numeric arrays in .npy and MATLAB files, with NumPy's order of axes. Nothing is ever unpickled."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from polsweep.data.readers.planes import as_numbers, is_complex_dtype, reading
+from polsweep.errors import InputError, suggest
+
+Index = tuple[int | slice, ...]
+
+_HDF5_SIGNATURE = b"\x89HDF"
+_MATLAB_HEADER_BYTES = 512
+_MATLAB_NUMBERS = {"double", "single", "logical"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    """`read` takes an index of the leading axes, and `is_complex` may have to load the array."""
+
+    shape: tuple[int, ...]
+    read: Callable[[Index], np.ndarray]
+    is_complex: Callable[[], bool]
+
+
+def stored_arrays(file: Path) -> dict[str, StoredArray]:
+    """By variable name; a .npy file's one array goes by the file's stem."""
+    if file.suffix.lower() == ".npy":
+        return {file.stem: npy_array(file)}
+    with file.open("rb") as stream:
+        is_hdf5 = _HDF5_SIGNATURE in stream.read(_MATLAB_HEADER_BYTES + len(_HDF5_SIGNATURE))
+    with reading(file, "a MATLAB file"):
+        return _matlab_v73(file) if is_hdf5 else _matlab_v5(file)
+
+
+def choose_array(arrays: Mapping[str, StoredArray], name: str | None, file: Path, key: str) -> tuple[str, StoredArray]:
+    """The array that the user named with `key`, or the only one."""
+    if not arrays:
+        raise InputError(f"{file} holds no numeric array. Save the array itself, not a struct or a cell.")
+    if name is None and len(arrays) > 1:
+        option = "--" + key.replace("_", "-")
+        raise InputError(f"{file} holds several arrays ({', '.join(arrays)}). Choose one with '{key}' ({option}).")
+    name = name or next(iter(arrays))
+    if name not in arrays:
+        raise InputError(f"{file} has no array named '{name}'. {suggest(name, arrays)}")
+    return name, arrays[name]
+
+
+def npy_array(file: Path) -> StoredArray:
+    def mapped() -> np.ndarray:
+        with reading(file, "a NumPy array of numbers"):
+            return np.lib.format.open_memmap(file, mode="r")
+
+    shape, dtype = (array := mapped()).shape, array.dtype
+    if dtype.kind not in "biuf" and not is_complex_dtype(dtype):
+        raise InputError(f"{file} holds {dtype} values, not numbers. Save a plain numeric array.")
+    return StoredArray(shape, lambda index: as_numbers(np.array(mapped()[index])), partial(is_complex_dtype, dtype))
+
+
+def _matlab_v5(file: Path) -> dict[str, StoredArray]:
+    """This format cannot be read in part, so a variable is loaded whole when it is first needed."""
+    from scipy.io import loadmat, whosmat
+
+    def stored(name: str, shape: tuple[int, ...]) -> StoredArray:
+        @cache
+        def load() -> np.ndarray:
+            with reading(file, "a MATLAB file"):
+                return loadmat(file, variable_names=[name])[name]
+
+        return StoredArray(shape, lambda index: load()[index], lambda: np.iscomplexobj(load()))
+
+    return {name: stored(name, shape) for name, shape, kind in whosmat(file) if kind in _MATLAB_NUMBERS}
+
+
+def _matlab_v73(file: Path) -> dict[str, StoredArray]:
+    import h5py
+
+    def stored(dataset: Any) -> StoredArray:
+        def read(index: Index) -> np.ndarray:
+            whole = (*index, *[slice(None)] * (dataset.ndim - len(index)))
+            with reading(file, "a MATLAB file"):
+                return as_numbers(dataset[whole[::-1]]).T
+
+        return StoredArray(dataset.shape[::-1], read, partial(is_complex_dtype, dataset.dtype))
+
+    def is_numeric(item: Any) -> bool:
+        is_array = isinstance(item, h5py.Dataset) and (item.dtype.kind in "biuf" or is_complex_dtype(item.dtype))
+        return is_array and item.attrs.get("MATLAB_class") != b"char"
+
+    return {name: stored(item) for name, item in h5py.File(file).items() if is_numeric(item)}

@@ -1,0 +1,100 @@
+"""A radar scene that knows its basis and is read a window at a time, so that it may exceed memory."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from polsweep.data.georeference import Georeference
+from polsweep.errors import InputError
+from polsweep.polarimetry.bases import CHANNELS, Basis
+
+NO_DATA = np.complex64(complex(np.nan, np.nan))
+TILE_SHAPE = (256, 1024)
+
+Window = tuple[slice, slice]
+
+
+def no_georeference() -> None:
+    return None
+
+
+@dataclass(frozen=True)
+class Scene:
+    """An S2 scene holds the polarisations that were measured (one, two or all four); the others hold packed matrices.
+
+    `read_window` takes slices that lie inside the scene and returns a new array, as `read` describes it.
+    """
+
+    basis: Basis
+    channels: tuple[str, ...]
+    shape: tuple[int, int]
+    read_window: Callable[[slice, slice], np.ndarray]
+    format: str = "array"
+    files: tuple[Path, ...] = ()
+    georeference: Callable[[], Georeference | None] = no_georeference
+
+    @classmethod
+    def from_array(cls, values: np.ndarray, basis: Basis) -> Self:
+        """A scene in memory. `values` is complex (H, W, n), in the order of `CHANNELS[basis]`."""
+        if values.ndim != 3 or values.shape[2] != len(CHANNELS[basis]):
+            raise InputError(f"A {basis} array has shape (H, W, {len(CHANNELS[basis])}); got {values.shape}.")
+
+        def read_window(rows: slice, columns: slice) -> np.ndarray:
+            return mark_no_data(values[rows, columns].astype(np.complex64, order="C"))
+
+        return cls(basis, CHANNELS[basis], values.shape[:2], read_window)
+
+    @property
+    def polarisations(self) -> int:
+        """4 for quad-pol, 2 for dual-pol and 1 for single-pol."""
+        return len(self.channels) if self.basis == "S2" else 2 if self.basis == "C2" else 4
+
+    @property
+    def kind(self) -> str:
+        """Such as 'dual-pol C2', for messages."""
+        return f"{ {1: 'single', 2: 'dual', 4: 'quad'}[self.polarisations] }-pol {self.basis}"
+
+    def read(self, rows: slice = slice(None), columns: slice = slice(None)) -> np.ndarray:
+        """complex64 (h, w, len(channels)), C-contiguous. A no-data pixel is NaN in every channel."""
+        (top, bottom, _), (left, right, _) = rows.indices(self.shape[0]), columns.indices(self.shape[1])
+        return self.read_window(slice(top, bottom), slice(left, right))
+
+    def tiles(self, shape: tuple[int, int] | None = None) -> Iterator[Window]:
+        """Windows that cover the scene once, row by row."""
+        (height, width), (rows, columns) = self.shape, shape or TILE_SHAPE
+        for top in range(0, height, rows):
+            for left in range(0, width, columns):
+                yield slice(top, min(top + rows, height)), slice(left, min(left + columns, width))
+
+    def cropped(self, rows: slice, columns: slice) -> Self:
+        """The part inside a window, which must lie in the scene."""
+        height, width = self.shape
+        if rows.stop > height or columns.stop > width:
+            raise InputError(
+                f"The crop (rows {rows.start}:{rows.stop}, columns {columns.start}:{columns.stop}) reaches outside "
+                f"the scene, which has {height} rows and {width} columns."
+            )
+        return replace(
+            self,
+            shape=(rows.stop - rows.start, columns.stop - columns.start),
+            read_window=lambda down, across: self.read_window(shift(down, rows.start), shift(across, columns.start)),
+            georeference=lambda: (place := self.georeference()) and place.regridded(rows.start, columns.start),
+        )
+
+
+def shift(span: slice, offset: int) -> slice:
+    return slice(span.start + offset, span.stop + offset)
+
+
+def mark_no_data(values: np.ndarray) -> np.ndarray:
+    """Sets to NaN, in place, the pixels of (..., n) that are zero in every channel or not finite in any."""
+    values[~(np.isfinite(values).all(axis=-1) & values.any(axis=-1))] = NO_DATA
+    return values
+
+
+def has_data(values: np.ndarray) -> np.ndarray:
+    """bool (...): the valid pixels of (..., n) values that a scene gave."""
+    return ~np.isnan(values[..., 0].real)

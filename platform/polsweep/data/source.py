@@ -1,0 +1,159 @@
+"""The keys of a job's `data:` section that say which scene is read, and how. Validating them reads no file."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints, field_validator, model_validator
+
+from polsweep.data.datasets import find_dataset
+from polsweep.paths import JobPath
+from polsweep.polarimetry.bases import REFINED_LEE_GRIDS
+from polsweep.section import Section
+
+MAX_WINDOW = 99
+
+Colour = Annotated[str, StringConstraints(pattern=r"^#[0-9a-fA-F]{6}$", to_lower=True)]
+
+
+class Simulation(Section):
+    """A simulated scene of fields."""
+
+    height: int = Field(default=192, ge=16, le=4096)
+    width: int = Field(default=192, ge=16, le=4096)
+    classes: int = Field(default=6, ge=2, le=8)
+    field_size: int = Field(default=22, ge=4, le=1024)
+    basis: Literal["S2", "T3"] = "T3"
+    looks: int | None = Field(default=None, ge=1, le=64)
+    seed: NonNegativeInt = 0
+
+    @model_validator(mode="after")
+    def _check_looks(self) -> Self:
+        if self.basis == "S2" and self.looks not in (None, 1):
+            raise ValueError("an S2 scene has one look. Remove 'looks', or set 'basis: T3'.")
+        return self
+
+
+class SpeckleFilter(Section):
+    """`looks` is the number of looks of the filter's input; only refined Lee uses it."""
+
+    kind: Literal["boxcar", "refined-lee"] = "boxcar"
+    window: int = Field(default=7, ge=1, le=MAX_WINDOW)
+    looks: float = Field(default=1.0, gt=0)
+
+    @model_validator(mode="after")
+    def _check_window(self) -> Self:
+        if self.window % 2 == 0:
+            raise ValueError(f"the window must be odd, so that it has a centre; got {self.window}.")
+        if self.kind == "refined-lee" and self.window not in REFINED_LEE_GRIDS:
+            raise ValueError(f"refined-lee takes a window among {list(REFINED_LEE_GRIDS)}; got {self.window}.")
+        return self
+
+
+class Crop(Section):
+    """Rows and columns to keep, as [first, one past the last] counted from 0. One that is left out is kept whole."""
+
+    rows: tuple[NonNegativeInt, PositiveInt] | None = None
+    columns: tuple[NonNegativeInt, PositiveInt] | None = None
+
+    @field_validator("rows", "columns")
+    @classmethod
+    def _check_order(cls, span: tuple[int, int] | None) -> tuple[int, int] | None:
+        if span and span[0] >= span[1]:
+            raise ValueError(f"{list(span)} is empty. Give [first, one past the last].")
+        return span
+
+
+class ClassStyle(Section):
+    """How a class is shown. A bare string stands for the name."""
+
+    name: str | None = Field(default=None, min_length=1)
+    colour: Colour | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_bare_name(cls, given: Any) -> Any:
+        return {"name": given} if isinstance(given, str) else given
+
+
+class Preprocessing(Section):
+    """What is done to pixel values after reading, in this order. Prediction repeats it."""
+
+    multilook: tuple[PositiveInt, PositiveInt] = (1, 1)
+    filter: SpeckleFilter | None = None
+
+    @field_validator("multilook", mode="before")
+    @classmethod
+    def _accept_square(cls, given: Any) -> Any:
+        return (given, given) if isinstance(given, int) else given
+
+    @field_validator("filter", mode="before")
+    @classmethod
+    def _accept_bare_kind(cls, given: Any) -> Any:
+        return {"kind": given} if isinstance(given, str) else given
+
+    @property
+    def filter_radius(self) -> int:
+        """How many pixels the filter reaches beyond the one that it computes."""
+        return self.filter.window // 2 if self.filter else 0
+
+    def preprocessing(self) -> dict[str, Any]:
+        """The keys that change pixel values, as JSON."""
+        return self.model_dump(mode="json", include=set(Preprocessing.model_fields))
+
+
+class SceneSource(Preprocessing):
+    """One of `name`, `path` and `simulate`, and how to read it."""
+
+    name: str | None = None
+    path: JobPath | None = None
+    simulate: Simulation | None = None
+
+    bands: tuple[str, ...] | None = None
+    variable: str | None = None
+    mask: JobPath | None = None
+    crop: Crop | None = None
+
+    labels: JobPath | None = None
+    labels_variable: str | None = None
+    unlabelled: tuple[int | Colour, ...] | None = None
+    classes: dict[int, ClassStyle] | None = None
+
+    @field_validator("name")
+    @classmethod
+    def _check_name(cls, name: str | None) -> str | None:
+        return None if name is None else find_dataset(name).name
+
+    @field_validator("bands", mode="before")
+    @classmethod
+    def _split_bands(cls, given: Any) -> Any:
+        return given.replace(",", " ").split() if isinstance(given, str) else given
+
+    @field_validator("unlabelled", mode="before")
+    @classmethod
+    def _accept_one_value(cls, given: Any) -> Any:
+        return [given] if isinstance(given, int | str) else given
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _number_from_one(cls, given: Any) -> Any:
+        return dict(enumerate(given, start=1)) if isinstance(given, list | tuple) else given
+
+    @model_validator(mode="after")
+    def _check_one_scene(self) -> Self:
+        given = [key for key in ("name", "path", "simulate") if getattr(self, key) is not None]
+        if len(given) != 1:
+            raise ValueError(
+                "give exactly one of 'name' (a named data set), 'path' (your own scene) and 'simulate'"
+                + (f"; got {' and '.join(given)}. Set the unwanted one to null." if given else ".")
+            )
+        if self.path is None and (self.bands or self.variable):
+            raise ValueError("'bands' and 'variable' describe the file at 'path'. Remove them.")
+        if self.simulate and (self.labels or self.labels_variable):
+            raise ValueError("a simulated scene brings its own labels. Remove 'labels'.")
+        return self
+
+    def origin(self) -> dict[str, Any]:
+        """The keys that say where the files are and what classes are called, as JSON.
+
+        A run's identity leaves them out: whatever they change in a result also changes the scene's digest.
+        """
+        return self.model_dump(mode="json", include={"name", "path", "labels", "mask", "classes"})

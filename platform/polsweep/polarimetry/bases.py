@@ -1,0 +1,28 @@
+"""The polarimetric bases and the order of their channels.
+
+A Hermitian matrix is *packed* along the last axis as its upper triangle, diagonal first. This module needs no torch.
+"""
+
+from itertools import combinations
+from typing import Literal
+
+Basis = Literal["S2", "T3", "C3", "C2"]
+
+CHANNELS: dict[Basis, tuple[str, ...]] = {
+    "S2": ("HH", "HV", "VH", "VV"),
+    "T3": ("T11", "T22", "T33", "T12", "T13", "T23"),
+    "C3": ("C11", "C22", "C33", "C12", "C13", "C23"),
+    "C2": ("C11", "C22", "C12"),
+}
+
+MATRIX_SIZE = {1: 1, 3: 2, 6: 3}
+"""Rows of a matrix, by the number of its packed channels."""
+
+REFINED_LEE_GRIDS = {5: (3, 1), 7: (3, 2), 9: (5, 2), 11: (5, 3)}
+"""Side and spacing of the refined Lee filter's nine subwindows, by window."""
+
+
+def packed_indices(size: int) -> tuple[list[int], list[int]]:
+    """The row and the column of each packed channel of a `size` × `size` matrix."""
+    pairs = [(index, index) for index in range(size)] + list(combinations(range(size), 2))
+    return [row for row, _ in pairs], [column for _, column in pairs]
