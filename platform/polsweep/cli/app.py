@@ -4,9 +4,12 @@ import sys
 
 import typer
 
+from polsweep.cli import campaigns, scenes
 from polsweep.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.add_typer(campaigns.commands)
+app.add_typer(scenes.commands)
 
 
 @app.callback()

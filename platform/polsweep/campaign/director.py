@@ -1,0 +1,123 @@
+"""What a campaign does next: search, then confirm the finalists, then ablate the winner. Knows nothing of Ray."""
+
+from collections import deque
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from polsweep.campaign.job import Changes
+from polsweep.campaign.orders import Order, OrderBook
+from polsweep.campaign.plan import Plan
+from polsweep.reporting.manifest import BASE, Arm, Choice, Manifest, TrialRole
+
+if TYPE_CHECKING:
+    from polsweep.campaign.search import Study
+
+
+class Director:
+    """An executor asks for `next_order`, calls `keep_going` after each step of a run, and `release` at its end."""
+
+    def __init__(self, plan: Plan, book: OrderBook, manifest: Manifest, campaign: Path) -> None:
+        self.plan, self.manifest = plan, manifest
+        self._book, self._campaign = book, campaign
+        self.active: dict[str, Order] = {}
+        self.queue: deque[Order] = deque()
+        self._study: Study | None = None
+        if search := plan.job.search:
+            from polsweep.campaign import search as searching
+
+            self._study = searching.Study(
+                plan, campaign, lambda point: book.order(plan.settings(point, None, search.seed), test=False)
+            )
+        self._script = self._stages()
+        manifest.arms, manifest.complete = [], False
+
+    @property
+    def finished(self) -> bool:
+        return self.manifest.complete
+
+    def next_order(self) -> Order | None:
+        """A run to start, or None if the campaign is finished or must wait for active runs."""
+        order = next(self._script, None)
+        if order is not None:
+            order.prepare_folder()
+            self.active[order.run_id] = order
+            self._save()
+        return order
+
+    def keep_going(self, run_id: str) -> bool:
+        order = self.active[run_id]
+        if order.folder.failure():
+            return False
+        return not order.settled() if order.test or self._study is None else self._study.observe(order)
+
+    def release(self, run_id: str) -> None:
+        del self.active[run_id]
+        self._save()
+
+    def _stages(self) -> Iterator[Order | None]:
+        winner: Changes | None = {}
+        if self._study is None:
+            self._add_arm(BASE, "ablate", {}, None)
+        else:
+            yield from iter(self._study.next_order, None)
+            yield from self._wait()
+            winner = yield from self._confirm(self._study.finalists())
+        if winner is not None:
+            for arm in self.plan.arms:
+                self._add_arm(arm, "ablate", winner, arm)
+        yield from self._wait()
+        self.manifest.complete = True
+        self._save()
+
+    def _wait(self) -> Iterator[Order | None]:
+        while self.queue or self.active:
+            yield self.queue.popleft() if self.queue else None
+
+    def _confirm(self, finalists: list[TrialRole]) -> Generator[Order | None, None, Changes | None]:
+        orders = {role.run_id: self._add_arm(f"trial-{role.number}", "confirm", role.point, None) for role in finalists}
+        choice = self.manifest.choice
+        seeds = list(self.plan.job.seeds)
+        # A choice stands when seeds are added, so that they sharpen the ablation instead of moving its base.
+        if not (choice and choice.finalists == sorted(orders) and set(choice.seeds) <= set(seeds)):
+            if len(finalists) > 1:
+                yield from self._wait()
+            best = self._best(orders) if len(finalists) > 1 else next(iter(orders), None)
+            if best is None:
+                return None
+            # A failed run is tried again by the next command, and may then change the choice.
+            settled = len(finalists) == 1 or all(order.settled() for runs in orders.values() for order in runs)
+            choice = Choice(best, sorted(orders), seeds)
+            self.manifest.choice = choice if settled else replace(choice, finalists=[])
+        place = list(orders).index(choice.winner)
+        self.manifest.arms.insert(0, replace(self.manifest.arms.pop(place), name=BASE))
+        return finalists[place].point
+
+    def _best(self, finalists: dict[str, list[Order]]) -> str | None:
+        """The finalist with the most finished seeds and, among those, the best mean validation score."""
+        search = self.plan.job.search
+        assert search is not None
+        standings = {}
+        for name, orders in finalists.items():
+            results = [result for order in orders if (result := order.folder.result()) and result.status == "finished"]
+            if results:
+                standings[name] = len(results), search.sign * fmean(result.metrics[search.metric] for result in results)
+        return max(standings, key=standings.__getitem__, default=None)
+
+    def _add_arm(self, name: str, stage: str, point: Changes, arm: str | None) -> list[Order]:
+        orders = [self._book.order(self.plan.settings(point, arm, seed), test=True) for seed in self.plan.job.seeds]
+        run_ids = [order.run_id for order in orders]
+        twin = next((other.name for other in self.manifest.arms if other.run_ids == run_ids), None)
+        changes = point if arm is None else self.plan.arms[arm]
+        self.manifest.arms.append(Arm(name, stage, changes, [] if twin else run_ids, twin))
+        for order in [] if twin else orders:
+            order.prepare_folder()
+            if not order.settled():
+                self.queue.append(order)
+        return orders
+
+    def _save(self) -> None:
+        self.manifest.trials = list(self._study.roles.values()) if self._study else []
+        self.manifest.write(self._campaign)

@@ -1,0 +1,199 @@
+"""The job file: its schema, and loading it with the command line's overrides."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from polsweep.campaign.files import locate, parse_override, read_yaml
+from polsweep.campaign.space import Dimension, normalise_space
+from polsweep.dotted import assign, flatten
+from polsweep.errors import InputError, suggest
+from polsweep.section import Section
+from polsweep.training.settings import Recipe, RunSettings
+
+MAX_RUNS = 10_000
+_PATH_KEYS = ("data.path", "data.labels", "data.mask", "split.path")
+_SCENE_KEYS = ("data.name", "data.path", "data.simulate")
+
+Changes = dict[str, Any]
+Values = Annotated[list[Any], Field(min_length=1)]
+
+
+class Resources(Section):
+    """What each run gets. `cpus` and `gpus` are per worker; left out, they follow from the machine."""
+
+    workers: PositiveInt = 1
+    cpus: PositiveInt | None = None
+    gpus: float | None = Field(None, ge=0, le=1)
+
+    @model_validator(mode="after")
+    def _check_whole_gpus(self) -> Self:
+        if self.workers > 1 and self.gpus not in (None, 0, 1):
+            raise ValueError("the workers of one run cannot share a GPU. Set 'gpus' to 0 or 1, or 'workers' to 1.")
+        return self
+
+
+class Search(Section):
+    space: dict[str, Dimension] = Field(min_length=1)
+    trials: int = Field(20, ge=1, le=MAX_RUNS)
+    metric: Literal["val_oa", "val_aa", "val_kappa", "val_f1", "val_loss"] = "val_oa"
+    finalists: PositiveInt = 3
+    seed: NonNegativeInt = Field(0, lt=2**32)
+    sampler: Literal["tpe", "random"] = "tpe"
+    prune: bool = True
+    grace_epochs: PositiveInt | None = None
+    reduction: int = Field(3, ge=2)
+
+    @field_validator("space", mode="before")
+    @classmethod
+    def _read_space(cls, given: Any, info: ValidationInfo) -> Any:
+        if isinstance(given, str):
+            given = read_yaml(locate("search_spaces", given, (info.context or {}).get("base", Path.cwd())))
+        return normalise_space(given) if isinstance(given, Mapping) else given
+
+    @property
+    def sign(self) -> int:
+        """1 if a higher metric is better, else -1."""
+        return -1 if self.metric.endswith("loss") else 1
+
+
+class Ablation(Section):
+    one_at_a_time: dict[str, Values] = Field(default_factory=dict)
+    grid: dict[str, Values] = Field(default_factory=dict)
+    arms: dict[str, Changes] = Field(default_factory=dict)
+
+    @field_validator("one_at_a_time", "grid", mode="before")
+    @classmethod
+    def _dot_keys(cls, given: Any) -> Any:
+        return flatten(given) if isinstance(given, Mapping) else given
+
+    @model_validator(mode="after")
+    def _check_arms(self) -> Self:
+        if math.prod(map(len, self.grid.values())) > MAX_RUNS:
+            raise ValueError(f"the grid has more than {MAX_RUNS:,} cells. Cross fewer keys, or search them instead.")
+        for name in self.arms:
+            if name in ("", "base", "search") or name.startswith("trial-"):
+                raise ValueError(f"the arm name '{name}' is reserved. Choose another.")
+        return self
+
+    def expand(self) -> dict[str, Changes]:
+        """Every arm's name and its dotted changes to the base."""
+        singles = [{key: value} for key, values in self.one_at_a_time.items() for value in values]
+        cells = [dict(zip(self.grid, cell, strict=True)) for cell in product(*self.grid.values())] if self.grid else []
+        arms = {name: flatten(changes) for name, changes in self.arms.items()}
+        for changes in singles + cells:
+            name = ", ".join(f"{key}={value}" for key, value in changes.items())
+            if arms.setdefault(name, changes) != changes:
+                raise InputError(f"ablate: two different arms are named '{name}'. Rename the one under 'arms'.")
+        return arms
+
+
+class Tracking(Section):
+    """`uri` names an MLflow server; without it, runs go to `mlflow.db` in the campaign folder."""
+
+    uri: str | None = Field(None, pattern=r"^https?://")
+
+
+class Job(Recipe):
+    name: str = Field(min_length=1, max_length=200, coerce_numbers_to_str=True)
+    resources: Resources = Resources()
+    seeds: tuple[Annotated[int, Field(ge=0, lt=2**32)], ...] = Field((0,), min_length=1)
+    search: Search | None = None
+    ablate: Ablation = Ablation()
+    tracking: Tracking = Tracking()
+
+    @field_validator("seeds")
+    @classmethod
+    def _check_seeds(cls, seeds: tuple[int, ...]) -> tuple[int, ...]:
+        if len(set(seeds)) < len(seeds):
+            raise ValueError("a seed is listed twice, so its run would count twice. List each once.")
+        return seeds
+
+    def base(self) -> RunSettings:
+        return RunSettings(**{name: getattr(self, name) for name in Recipe.model_fields})
+
+
+@contextmanager
+def explained(where: str) -> Iterator[None]:
+    """Turn a failed validation into an `InputError` with a line for each fault."""
+    try:
+        yield
+    except ValidationError as error:
+        lines = []
+        for fault in error.errors():
+            key, message = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+            if fault["type"] not in ("value_error", "missing"):
+                message += f"; got {fault['input']!r:.80}"
+            lines.append(f"{key}: {message}" if key else message)
+        raise InputError(f"{where}:\n  " + "\n  ".join(lines)) from None
+
+
+def apply_changes(tree: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
+    """`tree` with the dotted `changes`. Another model, scene or kind of split drops the old one's keys."""
+    tree, current = dict(tree), flatten(tree)
+    if changes.get("model.name", current.get("model.name", "cv-cpkan")) != current.get("model.name", "cv-cpkan"):
+        tree["model"] = {}
+    if changes.get("split.kind", current.get("split.kind", "blocks")) != current.get("split.kind", "blocks"):
+        tree = assign(tree, dict.fromkeys(["split.path", "split.block_size", "split.buffer"]))
+    named = {
+        key for key in _SCENE_KEYS for changed in changes if changed.startswith(key) and changes[changed] is not None
+    }
+    if named:
+        tree = assign(tree, dict.fromkeys(key for key in _SCENE_KEYS if key not in named))
+    return assign(tree, changes)
+
+
+def with_changes(settings: RunSettings, changes: Changes, where: str) -> RunSettings:
+    """Validated `settings` with the dotted `changes`; `where` says in an error who asked for them."""
+    for key in changes:
+        if key.partition(".")[0] not in Recipe.model_fields:
+            raise InputError(f"{where}: '{key}' is not a setting of a run. {suggest(key, flatten(settings.used()))}")
+    with explained(where):
+        return RunSettings.model_validate(apply_changes(settings.model_dump(), changes))
+
+
+def _anchored(changes: Changes, folder: Path) -> Changes:
+    def anchor(key: str, value: Any) -> Any:
+        if isinstance(value, list):
+            return [anchor(key, item) for item in value]
+        if isinstance(value, dict):
+            return {inner: anchor(f"{key}.{inner}", item) for inner, item in value.items()}
+        is_path = isinstance(value, str) and (f".{key}").endswith(tuple(f".{name}" for name in _PATH_KEYS))
+        return str(folder / Path(value).expanduser()) if is_path else value
+
+    return {key: anchor(key, value) for key, value in changes.items()}
+
+
+def load_job(reference: str | Path, overrides: Sequence[str] = ()) -> Job:
+    """Read a job by path or shipped name. Paths in the file start at its folder; in overrides, at the current one."""
+    path = locate("jobs", str(reference), Path.cwd())
+    tree = _anchored({"name": path.stem} | read_yaml(path), path.parent)
+    if isinstance(tree.get("model"), str):
+        tree["model"] = {"name": tree["model"]}
+    changes = _anchored(dict(map(parse_override, overrides)), Path.cwd())
+    if isinstance(changes.get("search.space"), str):
+        changes["search.space"] = str(locate("search_spaces", changes["search.space"], Path.cwd()))
+    space = flatten(tree).get("search.space")
+    if isinstance(space, str) and any(key.startswith("search.space.") for key in changes):
+        tree = assign(tree, {"search.space": read_yaml(locate("search_spaces", space, path.parent))})
+    # An empty section, as left when its lines are commented out, means its defaults.
+    tree = {
+        key: value
+        for key, value in apply_changes(tree, changes).items()
+        if value is not None or key not in Job.model_fields
+    }
+    with explained(f"The job {path} cannot run"):
+        return Job.model_validate(tree, context={"base": path.parent})

@@ -1,0 +1,146 @@
+"""Which labelled pixels train, validate and test.
+
+Validation pixels never depend on a run's seed, so no pixel that steers a search is a test pixel of any run.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from polsweep.errors import InputError
+from polsweep.paths import JobPath
+from polsweep.section import Section
+
+TRAIN, VAL, TEST = 1, 2, 3
+_DEFAULT_TRAIN_SHARE = 0.1
+_DEFAULT_VAL_PIXELS = 2000
+_REGION_SHARES = np.array([0.45, 0.22, 0.33])
+_MAX_BLOCKS = 20_000
+
+
+class SplitSettings(Section):
+    """`train`, `val` and `test` are shares of each class's labelled pixels in the scene."""
+
+    kind: Literal["blocks", "random", "mask"] = "blocks"
+    train: float | None = Field(None, gt=0, le=1)
+    val: float | None = Field(None, ge=0, le=1)
+    test: float | None = Field(None, gt=0, le=1)
+    seed: NonNegativeInt = 0
+    path: JobPath | None = None
+    block_size: PositiveInt | None = None
+    buffer: NonNegativeInt | None = None
+
+    @model_validator(mode="after")
+    def _check_keys_of_kind(self) -> Self:
+        if (self.kind == "mask") != (self.path is not None):
+            raise ValueError("'kind: mask' and 'path' go together. Give both or neither.")
+        if self.kind != "blocks" and (self.block_size, self.buffer) != (None, None):
+            raise ValueError(f"'block_size' and 'buffer' belong to 'kind: blocks', not '{self.kind}'. Remove them.")
+        if self.kind == "random" and (self.train or _DEFAULT_TRAIN_SHARE) + (self.val or 0) >= 1:
+            raise ValueError("'train' and 'val' leave nothing to test on. They are shares: 0.01 is 1%.")
+        return self
+
+
+@dataclass(frozen=True)
+class Split:
+    """Sorted int64 indices of the items in each part. A pixel's index is row · width + column."""
+
+    train: np.ndarray
+    val: np.ndarray
+    test: np.ndarray
+
+
+def near(mask: np.ndarray, distance: int) -> np.ndarray:
+    """Pixels whose row and column both lie within `distance` of one pixel of the boolean (H, W) `mask`."""
+    from scipy.ndimage import maximum_filter
+
+    return maximum_filter(mask, size=2 * distance + 1, mode="constant")
+
+
+def block_regions(labels: np.ndarray, settings: SplitSettings) -> np.ndarray:
+    """A uint8 (H, W) map of TRAIN, VAL, TEST and 0, with more than `settings.buffer` pixels between regions."""
+    buffer = settings.buffer or 0
+    size = settings.block_size or max(3 * buffer, round(np.sqrt(labels.size) / 12), 1)
+    rows, columns = np.nonzero(labels >= 0)
+    _, block = np.unique(rows // size * labels.shape[1] + columns // size, return_inverse=True)
+    if block.max() >= _MAX_BLOCKS:
+        raise InputError(f"split.block_size {size} gives more than {_MAX_BLOCKS:,} blocks. Use larger blocks.")
+    edge = np.minimum(*(np.minimum(axis % size, size - 1 - axis % size) for axis in (rows, columns)))
+    everything, core = np.zeros((2, block.max() + 1, labels.max() + 1))
+    np.add.at(everything, (block, labels[rows, columns]), 1)
+    np.add.at(core, (block, labels[rows, columns]), edge >= buffer)
+    # Outside training a block's core is sure to survive the buffer, and its rim may.
+    surviving = 0.8 * core + 0.2 * everything
+    regions = np.zeros(labels.shape, np.uint8)
+    regions[rows, columns] = TRAIN + _assign(np.stack([everything, surviving, surviving], 1), settings.seed)[block]
+    regions[(regions != TRAIN) & near(regions == TRAIN, buffer)] = 0
+    regions[(regions == TEST) & near(regions == VAL, buffer)] = 0
+    return regions
+
+
+def _assign(counts: np.ndarray, seed: int) -> np.ndarray:
+    """A region for each block, from its (blocks, regions, classes) pixel counts, spreading every class over all.
+
+    From a random start, blocks move while that raises Σ share·log(pixels) over regions and classes. The sum is
+    highest when each class is divided in `_REGION_SHARES`; a class that lies in one block goes to training.
+    """
+    generator = np.random.default_rng(seed)
+    region = generator.choice(3, len(counts), p=_REGION_SHARES)
+    held = np.stack([counts[region == index, index].sum(0) for index in range(3)])
+    for _ in range(10):
+        before = region.copy()
+        for block in generator.permutation(len(counts)):
+            held[region[block]] -= counts[block, region[block]]
+            gains = np.log1p(counts[block] / (0.01 + held.clip(min=0))).sum(1)
+            region[block] = np.argmax(_REGION_SHARES * gains)
+            held[region[block]] += counts[block, region[block]]
+        if (region == before).all():
+            break
+    return region
+
+
+def check_mask(mask: np.ndarray, labels: np.ndarray, settings: SplitSettings) -> np.ndarray:
+    """`mask` as a uint8 map of regions, if it is one for these labels."""
+    if mask.shape != labels.shape:
+        raise InputError(
+            f"The split mask {settings.path} has {mask.shape[0]}×{mask.shape[1]} pixels, but the scene has "
+            f"{labels.shape[0]}×{labels.shape[1]}. Give a mask of the scene's size, after any crop and multilook."
+        )
+    if mask.min() < 0 or mask.max() > TEST:
+        raise InputError(
+            f"The split mask {settings.path} holds values from {mask.min()} to {mask.max()}. "
+            "Use 1 for training, 2 for validation, 3 for test and 0 for none."
+        )
+    return mask.astype(np.uint8)
+
+
+def draw_split(labels: np.ndarray, regions: np.ndarray | None, settings: SplitSettings, seed: int) -> Split:
+    """Draw each part from its region, class by class, or from all items if there are no `regions`.
+
+    `labels` holds a class index for each item, or -1. `seed` is the run's, and draws the training items.
+    """
+    flat = labels.ravel()
+    sizes = np.bincount(flat[flat >= 0])
+    free = flat >= 0
+
+    def draw(region: int, share: float | None, *entropy: int) -> np.ndarray:
+        pool = np.flatnonzero(free if regions is None else free & (regions.ravel() == region))
+        if share is not None:
+            # Ranks belong to items, so a larger share holds the smaller one, and runs on it stay paired.
+            rank = np.random.default_rng([region, *entropy]).random(len(flat), np.float32)[pool]
+            pool = pool[np.lexsort((rank, flat[pool]))]
+            place = np.arange(len(pool)) - np.searchsorted(flat[pool], flat[pool])
+            quota = np.maximum(np.round(share * sizes), share > 0)
+            if regions is None and region == VAL:
+                quota = np.minimum(quota, sizes - 1)  # a class's only item trains
+            pool = np.sort(pool[place < quota[flat[pool]]])
+        free[pool] = False
+        return pool
+
+    default_val = min(_DEFAULT_VAL_PIXELS / sizes.sum(), 0.05 if regions is None else 1)
+    default_train = None if settings.kind == "mask" else _DEFAULT_TRAIN_SHARE
+    val = draw(VAL, default_val if settings.val is None else settings.val, settings.seed)
+    train = draw(TRAIN, settings.train or default_train, settings.seed, seed)
+    return Split(train, val, draw(TEST, settings.test, settings.seed))

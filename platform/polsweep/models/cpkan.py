@@ -1,0 +1,65 @@
+"""CV-CPKAN (doi 10.3390/rs18020330, Section 2.6), and the simpler networks of its Table 5."""
+
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from polsweep.models.options import CpkanOptions, Inputs
+from polsweep.nn.kan import KanConv2d
+from polsweep.nn.layers import AvgPool2d, Conv2d, PReLU
+from polsweep.nn.norm import BatchNorm2d
+from polsweep.nn.parts import concatenate
+from polsweep.nn.spline import Grid
+
+MakeLayer = Callable[[int, int, tuple[int, int]], nn.Module]
+
+
+class MultiBranchBlock(nn.Module):
+    """Eq. 10: k×k, 1×1, k×1 and 1×k branches; a 1×1 layer mixes their outputs, raw and normalised."""
+
+    def __init__(self, in_channels: int, out_channels: int, options: CpkanOptions, make_layer: MakeLayer) -> None:
+        super().__init__()
+        k, width = options.kernel_size, options.expansion * in_channels
+        self.branches = nn.ModuleList(make_layer(in_channels, width, size) for size in [(k, k), (1, 1), (k, 1), (1, k)])
+        self.norm = BatchNorm2d(4 * width, options.domain == "complex")
+        self.mix = make_layer(8 * width, out_channels, (1, 1))
+
+    def forward(self, z: Tensor) -> Tensor:
+        raw = concatenate([branch(z) for branch in self.branches])
+        both = [raw, self.norm(raw)]
+        return self.mix.forward_joined(both) if isinstance(self.mix, KanConv2d) else self.mix(concatenate(both))
+
+
+class Cpkan(nn.Module):
+    """Complex (N, C, size, size) patches to (N, classes) logits, which are real if the domain is."""
+
+    def __init__(self, inputs: Inputs, options: CpkanOptions) -> None:
+        super().__init__()
+        self.is_complex = is_complex = options.domain == "complex"
+        self.real_channels = inputs.real_channels
+
+        def make_layer(in_channels: int, out_channels: int, size: tuple[int, int]) -> nn.Module:
+            if options.layer == "conv":
+                return Conv2d(in_channels, out_channels, size, is_complex)
+            return KanConv2d(in_channels, out_channels, size, Grid(options.grid_size, options.grid_range), is_complex)
+
+        def make_block(in_channels: int, out_channels: int) -> nn.Module:
+            if options.block == "multi-branch":
+                return MultiBranchBlock(in_channels, out_channels, options, make_layer)
+            layer = make_layer(in_channels, out_channels, (options.kernel_size, options.kernel_size))
+            return nn.Sequential(layer, BatchNorm2d(out_channels, is_complex))
+
+        first = inputs.channels if is_complex else 2 * inputs.channels - inputs.real_channels
+        widths = [first, *(options.width * 2**level for level in range(options.blocks))]
+        self.stages = nn.Sequential(
+            *(nn.Sequential(make_block(*step), PReLU(is_complex), AvgPool2d()) for step in pairwise(widths))
+        )
+        side = inputs.patch_size >> options.blocks
+        self.head = nn.Linear(widths[-1] * side**2, inputs.classes, dtype=torch.complex64 if is_complex else None)
+
+    def forward(self, z: Tensor) -> Tensor:
+        if not self.is_complex:
+            z = torch.cat([z.real, z.imag[:, self.real_channels :]], dim=1)
+        return self.head(self.stages(z).flatten(1))

@@ -1,0 +1,76 @@
+"""What a job may set on each model. Free of torch, so that a job file is checked at once."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+from polsweep.errors import InputError, suggest
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a model is built for. The first `real_channels` channels have no imaginary part, like T11."""
+
+    channels: int
+    classes: int
+    patch_size: int = 16
+    real_channels: int = 0
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    def __post_init__(self) -> None:
+        for name, kind in get_type_hints(type(self)).items():
+            value = getattr(self, name)
+            if get_origin(kind) is Literal and value not in get_args(kind):
+                raise InputError(f"{name} cannot be '{value}'. {suggest(str(value), get_args(kind))}")
+
+    def used(self) -> dict[str, Any]:
+        """The options that reach the model. The others change neither a run's result nor its name."""
+        return asdict(self)
+
+    def check_patch_size(self, patch_size: int) -> None:
+        """Raise `InputError` if the model cannot take patches of this size."""
+
+    def _require_within(self, **limits: tuple[float, float]) -> None:
+        for name, (low, high) in limits.items():
+            if not low <= getattr(self, name) <= high:
+                raise InputError(f"{name} must be between {low} and {high}, not {getattr(self, name)}")
+
+
+@dataclass(frozen=True)
+class CpkanOptions(ModelOptions):
+    """The defaults are the paper's. `layer`, `domain` and `block` span the rows of its Table 5."""
+
+    layer: Literal["kan", "conv"] = "kan"
+    domain: Literal["complex", "real"] = "complex"
+    block: Literal["multi-branch", "plain"] = "multi-branch"
+    grid_size: int = 5
+    grid_range: float = 1.0
+    kernel_size: int = 3
+    blocks: int = 2
+    width: int = 5
+    expansion: int = 4
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_within(
+            grid_size=(1, 100),
+            grid_range=(0.001, 1000),
+            kernel_size=(1, 15),
+            blocks=(1, 6),
+            width=(1, 256),
+            expansion=(1, 32),
+        )
+        if self.kernel_size % 2 == 0:
+            raise InputError(f"kernel_size must be odd, not {self.kernel_size}")
+
+    def used(self) -> dict[str, Any]:
+        unused = ["grid_size", "grid_range"] * (self.layer == "conv") + ["expansion"] * (self.block == "plain")
+        return {name: value for name, value in asdict(self).items() if name not in unused}
+
+    def check_patch_size(self, patch_size: int) -> None:
+        if patch_size < 2**self.blocks:
+            raise InputError(
+                f"{self.blocks} blocks halve a patch of {patch_size} pixels to nothing. "
+                f"Use fewer blocks, or a patch_size of at least {2**self.blocks}."
+            )

@@ -1,0 +1,55 @@
+"""Every model by name. A model's code, and torch with it, loads only when the model is built."""
+
+from dataclasses import dataclass, fields
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+from polsweep.errors import InputError, suggest
+from polsweep.models.options import CpkanOptions, Inputs, ModelOptions
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True)
+class ModelEntry:
+    description: str
+    options: type[ModelOptions]
+    module: str
+    # Raise it whenever a change alters the model's results: it is part of every run's name.
+    results_version: int
+
+
+MODELS = {
+    "cv-cpkan": ModelEntry(
+        "Complex-valued convolutional Kolmogorov–Arnold network, with its CNN and real ablations",
+        CpkanOptions,
+        "polsweep.models.cpkan:Cpkan",
+        results_version=1,
+    ),
+}
+
+
+def find_model(name: str, option_names: list[str]) -> ModelEntry:
+    """The entry for `name`, which must know all of `option_names`."""
+    if name not in MODELS:
+        raise InputError(f"unknown model '{name}'. {suggest(name, MODELS)}")
+    known = [field.name for field in fields(MODELS[name].options)]
+    for option in option_names:
+        if option not in known:
+            raise InputError(f"{name} has no option '{option}'. {suggest(option, known)}")
+    return MODELS[name]
+
+
+def create_model(
+    name: str, *, in_channels: int, num_classes: int, patch_size: int = 16, real_channels: int = 0, **options: Any
+) -> "nn.Module":
+    """Build a model on its tuned path, with the paper's sizes unless `options` say otherwise.
+
+    It takes complex64 (N, in_channels, patch_size, patch_size) and returns (N, num_classes) logits, complex unless
+    the model is real. A real model drops the imaginary parts of the first `real_channels` channels.
+    """
+    entry = find_model(name, list(options))
+    settings = entry.options(**options)
+    settings.check_patch_size(patch_size)
+    return resolve_name(entry.module)(Inputs(in_channels, num_classes, patch_size, real_channels), settings)

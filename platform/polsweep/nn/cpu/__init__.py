@@ -1,0 +1,39 @@
+"""Numba kernels for float32 tensors on the CPU. They need no compiler on the machine.
+
+Importing this package is free: Numba loads with the kernel modules, once `serves` has said yes.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from importlib.util import find_spec
+from itertools import pairwise
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+Result = TypeVar("Result")
+
+# A bare GPU image has torch and numpy alone.
+_HAS_NUMBA = find_spec("numba") is not None
+
+
+def serves(tensor: Tensor) -> bool:
+    """Whether these kernels can take `tensor`; the layers' torch formulas take all others."""
+    return _HAS_NUMBA and tensor.is_cpu and tensor.dtype == torch.float32 and not torch.compiler.is_compiling()
+
+
+@cache
+def _pool(_process: int) -> ThreadPoolExecutor:
+    # One pool per process, because threads do not survive a fork.
+    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="polsweep-kernel")
+
+
+def in_parallel(work: Callable[[int, int], Result], count: int) -> list[Result]:
+    """Call `work(start, stop)` on even shares of `range(count)`, on as many threads as torch uses."""
+    threads = max(1, min(torch.get_num_threads(), count))
+    first, *others = pairwise(count * thread // threads for thread in range(threads + 1))
+    futures = [_pool(os.getpid()).submit(work, *share) for share in others]
+    return [work(*first), *(future.result() for future in futures)]

@@ -1,0 +1,170 @@
+"""Explicit float32 vectors for Numba, whose own vectoriser cannot keep a row of a table in registers.
+
+LLVM maps them onto the registers of the processor at hand (SSE, AVX2, AVX-512, NEON). Arrays are addressed by
+flat offsets, unchecked. Numba's cache does not notice edits to this file: touch the kernel modules after one.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+
+
+class Vector(types.Type):
+    """A multiple of four lanes, held in pieces of 16, 8 and 4: LLVM breaks other lengths into scalars in loops."""
+
+    def __init__(self, lanes: int) -> None:
+        self.pieces = [16] * (lanes // 16) + [size for size in (8, 4) if lanes & size]
+        super().__init__(name=f"Vector{lanes}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.LiteralStructType([ir.VectorType(_FLOAT, n) for n in vector.pieces]))
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.gep(data, [context.cast(builder, args[1], signature.args[1], types.intp)], inbounds=True)
+
+
+def _piece_addresses(builder: Any, start: Any, vector: Vector) -> list[Any]:
+    return [
+        builder.bitcast(
+            builder.gep(start, [_INT(sum(vector.pieces[:n]))]), ir.VectorType(start.type.pointee, size).as_pointer()
+        )
+        for n, size in enumerate(vector.pieces)
+    ]
+
+
+def _pick(builder: Any, piece: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(piece, piece, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
+
+
+@intrinsic
+def at(_: Any, array: Any, offset: Any) -> Any:
+    """One element, without the test for a negative index."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address(context, builder, signature, args))
+
+    return array.dtype(array, offset), build
+
+
+@intrinsic(prefer_literal=True)
+def load(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """`lanes` consecutive float32 elements; `lanes` is a constant."""
+    vector = Vector(lanes.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        addresses = _piece_addresses(builder, _address(context, builder, signature, args), vector)
+        return cgutils.pack_struct(builder, [builder.load(address, align=4) for address in addresses])
+
+    return vector(array, offset, lanes), build
+
+
+@intrinsic
+def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
+    """Write a vector into a float32 array or, truncated, into an int32 array."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        addresses = _piece_addresses(builder, _address(context, builder, signature, args), value)
+        for piece, address in zip(cgutils.unpack_tuple(builder, args[2]), addresses, strict=True):
+            data = builder.fptosi(piece, address.type.pointee) if array.dtype == types.int32 else piece
+            builder.store(data, address, align=4)
+
+    return types.void(array, offset, value), build
+
+
+@intrinsic
+def total(_: Any, value: Any) -> Any:
+    """The sum of the lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        fours = [
+            _pick(builder, piece, list(range(start, start + 4)))
+            for piece in cgutils.unpack_tuple(builder, args[0])
+            for start in range(0, piece.type.count, 4)
+        ]
+        four = reduce(builder.fadd, fours)
+        two = builder.fadd(four, _pick(builder, four, [2, 3, 2, 3]))
+        return builder.fadd(builder.extract_element(two, _INT(0)), builder.extract_element(two, _INT(1)))
+
+    return types.float32(value), build
+
+
+def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
+    """The signature and code that apply `emit` piece by piece to vectors and numbers of these types."""
+    vector = next(kind for kind in kinds if isinstance(kind, Vector))
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        def pieces(value: Any, kind: Any) -> list[Any]:
+            if kind == vector:
+                return cgutils.unpack_tuple(builder, value)
+            blank = ir.Constant(ir.VectorType(_FLOAT, 4), ir.Undefined)
+            first = builder.insert_element(blank, context.cast(builder, value, kind, types.float32), _INT(0))
+            return [_pick(builder, first, [0] * size) for size in vector.pieces]
+
+        operands = zip(*map(pieces, args, kinds), strict=True)
+        return cgutils.pack_struct(builder, [emit(builder, *operand) for operand in operands])
+
+    return vector(*kinds), build
+
+
+@intrinsic
+def floor(_: Any, value: Any) -> Any:
+    def emit(builder: Any, x: Any) -> Any:
+        kind, name = ir.FunctionType(x.type, [x.type]), f"llvm.floor.v{x.type.count}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])
+
+    return _lanewise(emit, value)
+
+
+@intrinsic
+def power_of_two(_: Any, exponent: Any) -> Any:
+    """2 to the power of whole numbers within ±126, by writing them into the exponent bits."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        integers = ir.VectorType(_INT, x.type.count)
+        biased = builder.add(builder.fptosi(x, integers), ir.Constant(integers, 127))
+        return builder.bitcast(builder.shl(biased, ir.Constant(integers, 23)), x.type)
+
+    return _lanewise(emit, exponent)
+
+
+@intrinsic
+def clamp(_: Any, value: Any, low: Any, high: Any) -> Any:
+    """NaN becomes `low`, so that it never turns into a wild table index."""
+
+    def emit(builder: Any, x: Any, low: Any, high: Any) -> Any:
+        x = builder.select(builder.fcmp_ordered(">", x, low), x, low)
+        return builder.select(builder.fcmp_ordered("<", x, high), x, high)
+
+    return _lanewise(emit, value, low, high)
+
+
+def _define(symbol: Callable[..., Any], instruction: str) -> None:
+    @intrinsic
+    def apply(_: Any, left: Any, right: Any) -> Any:
+        # "contract" lets LLVM fuse a product and a sum.
+        return _lanewise(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]), left, right)
+
+    def choose(left: Any, right: Any) -> Any:
+        return (lambda left, right: apply(left, right)) if Vector in (type(left), type(right)) else None
+
+    choose.__annotations__.clear()  # Numba wants the same signature on both functions.
+    overload(symbol)(choose)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+_define(operator.truediv, "fdiv")

@@ -1,0 +1,71 @@
+"""Real and complex KAN layers (CV-CPKAN, doi 10.3390/rs18020330, Eqs. 1–7)."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from polsweep.nn import cpu, spline
+from polsweep.nn.parts import from_parts, real_matrix, to_parts
+from polsweep.nn.spline import Grid
+
+
+class KanConv2d(nn.Module):
+    """A convolution whose every edge is a learned function φ(x) = w₁·SiLU(x) + w₂·Σ sᵢBᵢ(x).
+
+    A complex edge has two independent functions and gives [φʳ(xʳ) − φⁱ(xⁱ)] + j[φʳ(xⁱ) + φⁱ(xʳ)].
+    Takes and returns (N, C, H, W), complex or real as `is_complex` says. Kernel sides are odd, and H and W stay.
+    Parameters are real, with axes (φʳ and φⁱ, kernel height, kernel width, input, term, output).
+    """
+
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel_size: tuple[int, int], grid: Grid, is_complex: bool = True
+    ) -> None:
+        super().__init__()
+        if any(side % 2 == 0 for side in kernel_size):
+            raise ValueError(f"kernel sides must be odd, not {kernel_size}")
+        self.grid, self.is_complex, self.in_channels = grid, is_complex, in_channels
+        self.padding = (kernel_size[0] // 2, kernel_size[1] // 2)
+        edges = (1 + is_complex, *kernel_size, in_channels)
+        bound = 1 / math.sqrt(in_channels * math.prod(kernel_size))
+        self.silu_weight = nn.Parameter(torch.empty(*edges, 1, out_channels).uniform_(-bound, bound))
+        self.spline_scale = nn.Parameter(torch.empty(*edges, 1, out_channels).uniform_(-bound, bound))
+        # Each spline starts as the smallest one that passes through faint noise at the knots.
+        noise = torch.empty(*edges, grid.size + 1, out_channels).uniform_(-0.05 / grid.size, 0.05 / grid.size)
+        at_knots = spline.features(torch.linspace(-grid.range, grid.range, grid.size + 1), grid)[:, 1:]
+        self.coefficients = nn.Parameter(torch.linalg.pinv(at_knots) @ noise)
+
+    def weight(self) -> Tensor:
+        """The real (kernel height, kernel width, inputs, 1 + coefficients, outputs) weight on alternating parts."""
+        functions = torch.cat([self.silu_weight, self.spline_scale * self.coefficients], dim=-2)
+        return real_matrix(functions[0], functions[1], in_axis=2) if self.is_complex else functions[0]
+
+    def forward(self, z: Tensor) -> Tensor:
+        return self.forward_joined([z])
+
+    def forward_joined(self, pieces: list[Tensor]) -> Tensor:
+        """The output for `pieces` joined along their channels, without the copy that joining them takes."""
+        inputs, weight = [to_parts(z) for z in pieces], self.weight()
+        # The CPU kernels index without checks, so nothing of another shape or type may reach them.
+        found = sum(z.shape[1] for z in pieces)
+        if found != self.in_channels or any(z.is_complex() != self.is_complex for z in pieces):
+            domain = "complex" if self.is_complex else "real"
+            raise ValueError(f"expected {self.in_channels} {domain} channels, got {found} of {pieces[0].dtype}")
+        convolve = spline.kan_conv2d
+        if all(map(cpu.serves, [weight, *inputs])):
+            from polsweep.nn.cpu.kan import kan_conv2d as convolve
+        weights = weight.split([x.shape[3] for x in inputs], dim=2)
+        first, *others = (convolve(x, w, self.grid, self.padding) for x, w in zip(inputs, weights, strict=True))
+        return from_parts(sum(others, first), self.is_complex)
+
+
+class KanLinear(nn.Module):
+    """A fully connected KAN layer (Eqs. 1 and 6): (N, in_features) to (N, out_features), complex or real."""
+
+    def __init__(self, in_features: int, out_features: int, grid: Grid, is_complex: bool = True) -> None:
+        super().__init__()
+        self.edges = KanConv2d(in_features, out_features, (1, 1), grid, is_complex)
+
+    def forward(self, z: Tensor) -> Tensor:
+        # The samples become the rows of one image, which the kernels tile.
+        return self.edges(z.T[None, :, :, None])[0, :, :, 0].T

@@ -1,0 +1,34 @@
+"""Complex tensors as real channels-last ones, on which all layers compute.
+
+A complex (N, C, H, W) tensor in channels-last memory is, without a copy, a real (N, H, W, 2C) tensor whose
+channels alternate real and imaginary parts. Layers return that memory layout, so only the input is ever copied.
+"""
+
+import torch
+from torch import Tensor
+
+
+def to_parts(z: Tensor) -> Tensor:
+    """Complex (N, C, H, W) to real (N, H, W, 2C), or real (N, C, H, W) to (N, H, W, C)."""
+    last = z.permute(0, 2, 3, 1)
+    return torch.view_as_real(last.resolve_conj()).flatten(3) if z.is_complex() else last
+
+
+def from_parts(x: Tensor, is_complex: bool) -> Tensor:
+    """The inverse of `to_parts`."""
+    last = torch.view_as_complex(x.unflatten(3, (x.shape[3] // 2, 2)).contiguous()) if is_complex else x
+    return last.permute(0, 3, 1, 2)
+
+
+def concatenate(tensors: list[Tensor]) -> Tensor:
+    """Join (N, C, H, W) tensors along their channels."""
+    return from_parts(torch.cat([to_parts(z) for z in tensors], dim=3), tensors[0].is_complex())
+
+
+def real_matrix(real: Tensor, imag: Tensor, in_axis: int) -> Tensor:
+    """The weight that multiplies alternating parts as `real + j·imag` multiplies complex numbers.
+
+    Inputs lie along `in_axis` and outputs along the last axis; both double in length.
+    """
+    from_real, from_imag = torch.stack([real, imag], -1), torch.stack([-imag, real], -1)
+    return torch.stack([from_real, from_imag], in_axis + 1).flatten(in_axis, in_axis + 1).flatten(-2)

@@ -1,0 +1,53 @@
+"""Keeps MLflow up to date from a thread of the driver, so that a slow or absent server never holds up training."""
+
+import re
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from polsweep.tracking.mirror import Mirror
+
+_INTERVAL_SECONDS = 2.0
+
+
+class Follower:
+    def __init__(self, campaign: Path, uri: str | None) -> None:
+        self._campaign, self._uri = campaign, uri
+        self._mirror: Mirror | None = None
+        self._stale: set[str] = set()
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._follow, daemon=True)
+
+    def notice(self, run_id: str) -> None:
+        self._stale.add(run_id)
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def finish(self) -> str | None:
+        """Sync everything, once the report is written. Returns what went wrong, if anything did."""
+        self._stop.set()
+        if self._thread.ident is not None:
+            self._thread.join()
+        try:
+            self._connected().sync_all()
+        except Exception as error:
+            return re.sub(r"(?<=://)[^/\s]*@", "", f"{type(error).__name__}: {error}").partition("\n")[0]
+        return None
+
+    def _connected(self) -> "Mirror":
+        from polsweep.tracking.mirror import Mirror
+
+        self._mirror = self._mirror or Mirror(self._campaign, self._uri)
+        return self._mirror
+
+    def _follow(self) -> None:
+        while not self._stop.wait(_INTERVAL_SECONDS):
+            run_ids = {self._stale.pop() for _ in range(len(self._stale))}
+            try:
+                if run_ids:
+                    self._connected().sync(run_ids)
+            except Exception:
+                # A request may have landed without its answer, so ask the server afresh next time.
+                self._mirror = None
+                self._stale |= run_ids

@@ -1,0 +1,46 @@
+"""The MLflow UI for a campaign folder."""
+
+import os
+import socket
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from polsweep.errors import InputError
+from polsweep.reporting.manifest import Manifest
+from polsweep.storage import sqlite_url
+from polsweep.tracking import DATABASE_FILE
+
+_HOST = "127.0.0.1"
+
+
+def address(campaign: Path, port: int) -> str:
+    """Where the UI will answer, if it can be started."""
+    Manifest.read(campaign)
+    if not (campaign / DATABASE_FILE).exists():
+        raise InputError(
+            f"{campaign} has no {DATABASE_FILE}. If its job names a tracking server, open that; else run it."
+        )
+    try:
+        socket.create_server((_HOST, port)).close()
+    except OSError as error:
+        raise InputError(f"Cannot listen on port {port} ({error.strerror}). Give another with --port.") from None
+    return f"http://{_HOST}:{port}"
+
+
+def serve(campaign: Path, port: int) -> NoReturn:
+    """Become MLflow's server, on loopback only."""
+    from polsweep.tracking.mirror import relocate_artifacts
+
+    campaign = campaign.absolute()
+    relocate_artifacts(campaign)
+    options = {
+        "--backend-store-uri": sqlite_url(campaign / DATABASE_FILE),
+        "--artifacts-destination": str(campaign / "mlartifacts"),
+        "--host": _HOST,
+        "--port": str(port),
+        "--workers": "1",
+        "--allowed-hosts": "localhost,localhost:*,127.0.0.1,127.0.0.1:*",
+    }
+    command = [sys.executable, "-m", "mlflow", "server", *(word for option in options.items() for word in option)]
+    os.execve(sys.executable, command, os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})

@@ -1,0 +1,29 @@
+"""Classification losses and probabilities. Complex logits get a softmax on each part (CV-CPKAN, Section 2.7)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from polsweep.training.settings import TrainSettings
+
+
+def _parts(logits: Tensor) -> Tensor:
+    return torch.view_as_real(logits) if logits.is_complex() else logits.unsqueeze(-1)
+
+
+def probabilities(logits: Tensor) -> Tensor:
+    """Complex or real (N, K) logits to real (N, K): the mean of the parts' softmaxes."""
+    return _parts(logits).softmax(1).mean(-1)
+
+
+def classification_loss(logits: Tensor, labels: Tensor, settings: TrainSettings) -> Tensor:
+    """The real (N,) loss of complex or real (N, K) logits against int64 (N,) labels, averaged over the parts.
+
+    `ce` is −log p of the true class, `poly` adds ε(1 − p) (Eq. 11), and `mse` is the mean squared difference between
+    the softmax and the one-hot label.
+    """
+    log_p = _parts(logits).log_softmax(1)
+    if settings.loss == "mse":
+        return (log_p.exp() - F.one_hot(labels, logits.shape[1]).unsqueeze(-1)).square().mean((1, 2))
+    true = log_p[torch.arange(len(labels), device=labels.device), labels]
+    return (-true + settings.poly_epsilon * (1 - true.exp()) if settings.loss == "poly" else -true).mean(1)

@@ -1,0 +1,46 @@
+"""This process's place among the workers of a run. Without torch.distributed it is the only one."""
+
+import ctypes
+import platform
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+def rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
+def count() -> int:
+    return dist.get_world_size() if dist.is_initialized() else 1
+
+
+def own_share(items: Tensor) -> Tensor:
+    """This worker's part of `items`. Parts are never padded, so each item counts once; one may be empty."""
+    return items.tensor_split(count())[rank()]
+
+
+def total(values: Tensor) -> Tensor:
+    """The sum of `values` over all workers, in place."""
+    if dist.is_initialized():
+        dist.all_reduce(values)
+    return values
+
+
+def join_shares(share: Tensor, length: int) -> Tensor:
+    """The inverse of `own_share`, on every worker: `length` rows from each one's `share` of them."""
+    whole = share.new_zeros(length, *share.shape[1:])
+    own_share(whole).copy_(share)
+    return total(whole)
+
+
+def prepare_process(threads: int) -> None:
+    """Tune a process that exists to train."""
+    torch.set_num_threads(threads)
+    if platform.libc_ver()[0] == "glibc":
+        # glibc would hand each large tensor back to the kernel and fault it in again at the next step.
+        trim_threshold, mmap_max = -1, -4
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_max, 0)
