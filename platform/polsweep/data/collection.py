@@ -9,6 +9,7 @@ import numpy as np
 
 from polsweep.data.datasets import find_dataset
 from polsweep.data.labels import MAX_CLASSES, LabelClass, default_colour
+from polsweep.data.readers import holds_channels
 from polsweep.data.readers.channels import other_words, recognise
 from polsweep.data.readers.planes import files_in, find_file, folders_in
 from polsweep.data.readers.stored_arrays import StoredArray, choose_array, npy_array, stored_arrays
@@ -48,7 +49,9 @@ class PatchCollection:
 
 
 def is_collection(folder: Path) -> bool:
-    return folder.is_dir() and bool(_stack_folders(folder) or len(_class_folders(folder)) > 1)
+    if not folder.is_dir():
+        return False
+    return bool(_stack_folders(folder)) or (len(_class_folders(folder)) > 1 and not holds_channels(folder))
 
 
 def open_named_collection(name: str) -> PatchCollection:

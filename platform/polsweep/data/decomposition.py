@@ -11,7 +11,7 @@ from torch import Tensor
 
 from polsweep.data.labels import LabelClass
 from polsweep.data.maps import MapLayout, Progress, write_map
-from polsweep.data.preprocessing import matrix_basis, preprocess
+from polsweep.data.preprocessing import as_dual_pol, matrix_basis, preprocess
 from polsweep.data.scene import Scene
 from polsweep.data.source import Preprocessing
 from polsweep.errors import InputError, suggest
@@ -59,6 +59,8 @@ def decompose(
     if method not in _LAYOUTS:
         raise InputError(f"There is no decomposition named '{method}'. {suggest(method, _LAYOUTS)}")
     is_averaged = averaging.multilook != (1, 1) or averaging.filter_radius > 0
+    if averaging.dual_pol:
+        scene = as_dual_pol(scene, averaging.dual_pol)
     _check_possible(method, scene, is_averaged)
     if is_averaged or scene.basis != "S2" or scene.polarisations != 4:
         scene = preprocess(scene, averaging, device)

@@ -16,12 +16,13 @@ from rasterio.windows import Window as RasterWindow
 
 from polsweep.data.georeference import Georeference
 from polsweep.data.labels import LabelClass
-from polsweep.data.outputs import SOFTWARE, check_replaceable, replacing
+from polsweep.data.outputs import SOFTWARE, check_replaceable
 from polsweep.data.quicklook import ClassPicture, Composite, rgba
 from polsweep.data.readers.geotiff import bounded_cache
 from polsweep.data.readers.per_channel import TIFF_SUFFIXES
 from polsweep.data.scene import Scene, Window
 from polsweep.errors import InputError
+from polsweep.storage import replacing
 
 Progress = Callable[[list[Window]], Iterable[Window]]
 """Wraps the tiles of a scene, to show how far the work has come."""
@@ -48,21 +49,22 @@ def write_map(
     layout: MapLayout,
     compute: Callable[[slice, slice], np.ndarray],
     progress: Progress = iter,
-    other_inputs: Iterable[Path] = (),
+    tile_shape: tuple[int, int] | None = None,
 ) -> Path:
     """Writes `compute`'s (bands, h, w) values for each tile of `scene`. Returns the path of the PNG."""
     if path.suffix.lower() not in TIFF_SUFFIXES:
         raise InputError(f"{path} must end in .tif: the map is a GeoTIFF, and a PNG is written beside it.")
-    picture_path, inputs = path.with_suffix(".png"), [*scene.files, *other_inputs]
-    check_replaceable(path, inputs)
-    check_replaceable(picture_path, inputs)
+    picture_path = path.with_suffix(".png")
+    check_replaceable(path, scene.files)
+    check_replaceable(picture_path, scene.files)
     blank = 0 if np.isnan(layout.no_data) else int(layout.no_data)
     colours = {entry.value: entry.colour for entry in layout.classes}
     picture = ClassPicture(scene.shape, colours, blank) if colours else Composite(scene.shape)
 
-    with bounded_cache(), replacing(path) as partial:
-        with _create(partial, scene, layout) as raster:
-            for window in progress(list(scene.tiles())):
+    with bounded_cache(), replacing(path) as draft:
+        draft.close()  # GDAL opens it by name.
+        with _create(Path(draft.name), scene, layout) as raster:
+            for window in progress(list(scene.tiles(tile_shape))):
                 values = compute(*window).astype(layout.dtype, copy=False)
                 raster.write(values, window=RasterWindow.from_slices(*window))
                 shown = np.nan_to_num(values[layout.class_band]) if colours else np.dstack(values[[1, 2, 0]] ** 2)

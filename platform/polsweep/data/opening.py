@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from polsweep.data.collection import is_collection
 from polsweep.data.datasets import DATASETS
 from polsweep.data.labels import UNLABELLED, LabelClass, LabelMap, index_classes, read_integer_map, read_label_map
 from polsweep.data.preprocessing import blocks_of
@@ -15,6 +16,7 @@ from polsweep.data.source import ClassStyle, SceneSource
 from polsweep.errors import InputError
 
 _GRID_TOLERANCE_PIXELS = 1.0
+_NOT_A_SCENE = "{} is a collection of patches, but a scene is needed here. Give the file or folder of one scene."
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,8 @@ def open_source(source: SceneSource) -> OpenedSource:
         whole, values = simulate(source.simulate)
         own_labels = LabelMap(Path("the simulated labels"), values)
     elif source.path:
+        if is_collection(source.path):
+            raise InputError(_NOT_A_SCENE.format(source.path))
         whole = read_scene(source.path, source.bands, source.variable)
     else:
         whole = _open_named(str(source.name))
@@ -96,7 +100,7 @@ def _open_named(name: str) -> Scene:
     dataset = DATASETS[name]
     dataset.verify()
     if dataset.is_collection:
-        raise InputError(f"'{name}' is a collection of patches, not a scene, so it has no pixels to map or label.")
+        raise InputError(_NOT_A_SCENE.format(name))
     scene = read_scene(dataset.folder / dataset.scene)
     return scene.cropped(*dataset.labelled_window) if dataset.labelled_window else scene
 

@@ -1,8 +1,6 @@
-"""Writes files whole or not at all, and never over one that polsweep did not write."""
+"""Keeps a command's outputs from replacing files that polsweep did not write."""
 
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
 from polsweep.errors import InputError
@@ -18,23 +16,6 @@ def check_replaceable(path: Path, inputs: Iterable[Path] = ()) -> None:
         raise InputError(f"{path} is one of the inputs. Choose another name for the output.")
     if _software_of(path) != SOFTWARE:
         raise InputError(f"{path} exists, and polsweep did not write it. Move it, or choose another name.")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A temporary file that takes the place of `path` if the block ends without an error."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        try:
-            partial.touch()
-        except OSError as error:
-            raise InputError(f"Cannot write {path}: {error.strerror}. Choose another folder.") from error
-        yield partial
-        partial.replace(path)
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
 def _software_of(path: Path) -> str | None:

@@ -2,21 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from math import isqrt
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from polsweep.data.scene import NO_DATA, Scene, has_data, shift
+from polsweep.data.scene import NO_DATA, Scene, has_data, mark_no_data
 from polsweep.data.source import Preprocessing, SpeckleFilter
 from polsweep.errors import InputError
-from polsweep.polarimetry.bases import CHANNELS, Basis
+from polsweep.polarimetry.bases import CHANNELS, Basis, DualPol
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _PIXELS_AT_ONCE = 2**19
 
 
 def preprocess(scene: Scene, settings: Preprocessing, device: str = "cpu") -> Scene:
     """The scene as T3 (quad-pol) or C2 (dual-pol), multilooked and then filtered."""
-    scene = multilooked(as_matrices(scene), *settings.multilook)
+    scene = as_dual_pol(scene, settings.dual_pol) if settings.dual_pol else as_matrices(scene)
+    scene = multilooked(scene, *settings.multilook)
     return filtered(scene, settings.filter, device) if settings.filter else scene
 
 
@@ -34,16 +40,27 @@ def as_matrices(scene: Scene) -> Scene:
     basis = matrix_basis(scene)
     if scene.basis == basis:
         return scene
-    import torch
-
     from polsweep.polarimetry.matrices import c3_to_t3, outer_product, s2_to_t3
 
-    convert = outer_product if basis == "C2" else s2_to_t3 if scene.basis == "S2" else c3_to_t3
+    return _converted(scene, basis, outer_product if basis == "C2" else s2_to_t3 if scene.basis == "S2" else c3_to_t3)
+
+
+def as_dual_pol(scene: Scene, pair: DualPol) -> Scene:
+    """C2 of two polarisations. A C2 scene does not say which it holds, so it is taken at the user's word."""
+    if scene.polarisations == 4:
+        from polsweep.polarimetry.matrices import t3_to_c2
+
+        return _converted(as_matrices(scene), "C2", partial(t3_to_c2, pair=pair))
+    if scene.basis == "S2" and "-".join(scene.channels) != pair:
+        raise InputError(f"{pair} is needed, and this scene has only {' and '.join(scene.channels)}.")
+    return as_matrices(scene)
+
+
+def _converted(scene: Scene, basis: Basis, convert: Callable[["Tensor"], "Tensor"]) -> Scene:
+    import torch
 
     def read_window(rows: slice, columns: slice) -> np.ndarray:
-        matrices = convert(torch.from_numpy(scene.read_window(rows, columns))).contiguous().numpy()
-        matrices[~np.isfinite(matrices).all(axis=-1)] = NO_DATA
-        return matrices
+        return mark_no_data(convert(torch.from_numpy(scene.read_window(rows, columns))).contiguous().numpy())
 
     return replace(scene, basis=basis, channels=CHANNELS[basis], read_window=read_window)
 
@@ -98,17 +115,11 @@ def filtered(scene: Scene, settings: SpeckleFilter, device: str = "cpu") -> Scen
             return boxcar(matrices, settings.window).cpu().numpy()
         return refined_lee(matrices, settings.window, settings.looks).cpu().numpy()
 
-    return replace(
-        scene, read_window=lambda rows, columns: _with_margin(apply, scene, rows, columns, settings.window // 2)
-    )
+    def read_window(rows: slice, columns: slice) -> np.ndarray:
+        values, inner = scene.read_with_margin(rows, columns, settings.window // 2)
+        return np.ascontiguousarray(apply(values)[inner])
 
-
-def _with_margin(
-    apply: Callable[[np.ndarray], np.ndarray], scene: Scene, rows: slice, columns: slice, margin: int
-) -> np.ndarray:
-    top, left = max(rows.start - margin, 0), max(columns.start - margin, 0)
-    result = apply(scene.read(slice(top, rows.stop + margin), slice(left, columns.stop + margin)))
-    return np.ascontiguousarray(result[shift(rows, -top), shift(columns, -left)])
+    return replace(scene, read_window=read_window)
 
 
 def read_by_tiles(scene: Scene, tile_shape: tuple[int, int] | None = None) -> np.ndarray:

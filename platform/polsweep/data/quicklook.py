@@ -7,8 +7,9 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from polsweep.data.outputs import SOFTWARE, replacing
+from polsweep.data.outputs import SOFTWARE
 from polsweep.data.scene import Window
+from polsweep.storage import replacing
 
 MAX_CLASS_PICTURE_SIDE = 4096
 MAX_COMPOSITE_SIDE = 2048
@@ -83,5 +84,5 @@ def _reduction(shape: tuple[int, int], max_side: int) -> tuple[int, tuple[int, .
 def _save(image: Image.Image, path: Path) -> None:
     text = PngInfo()
     text.add_text("Software", SOFTWARE)
-    with replacing(path) as partial:
-        image.save(partial, "PNG", pnginfo=text, compress_level=3)
+    with replacing(path) as draft:
+        image.save(draft, "PNG", pnginfo=text, compress_level=3)

@@ -62,6 +62,12 @@ class Scene:
         (top, bottom, _), (left, right, _) = rows.indices(self.shape[0]), columns.indices(self.shape[1])
         return self.read_window(slice(top, bottom), slice(left, right))
 
+    def read_with_margin(self, rows: slice, columns: slice, margin: int) -> tuple[np.ndarray, Window]:
+        """A window with as much of a margin as the scene has, and where the window lies in what was read."""
+        top, left = max(rows.start - margin, 0), max(columns.start - margin, 0)
+        values = self.read(slice(top, rows.stop + margin), slice(left, columns.stop + margin))
+        return values, (_shift(rows, -top), _shift(columns, -left))
+
     def tiles(self, shape: tuple[int, int] | None = None) -> Iterator[Window]:
         """Windows that cover the scene once, row by row."""
         (height, width), (rows, columns) = self.shape, shape or TILE_SHAPE
@@ -80,12 +86,12 @@ class Scene:
         return replace(
             self,
             shape=(rows.stop - rows.start, columns.stop - columns.start),
-            read_window=lambda down, across: self.read_window(shift(down, rows.start), shift(across, columns.start)),
+            read_window=lambda down, across: self.read_window(_shift(down, rows.start), _shift(across, columns.start)),
             georeference=lambda: (place := self.georeference()) and place.regridded(rows.start, columns.start),
         )
 
 
-def shift(span: slice, offset: int) -> slice:
+def _shift(span: slice, offset: int) -> slice:
     return slice(span.start + offset, span.stop + offset)
 
 

@@ -1,12 +1,13 @@
 """The keys of a job's `data:` section that say which scene is read, and how. Validating them reads no file."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints, field_validator, model_validator
 
 from polsweep.data.datasets import find_dataset
 from polsweep.paths import JobPath
-from polsweep.polarimetry.bases import REFINED_LEE_GRIDS
+from polsweep.polarimetry.bases import REFINED_LEE_GRIDS, DualPol
 from polsweep.section import Section
 
 MAX_WINDOW = 99
@@ -77,8 +78,14 @@ class ClassStyle(Section):
 class Preprocessing(Section):
     """What is done to pixel values after reading, in this order. Prediction repeats it."""
 
+    dual_pol: DualPol | None = None
     multilook: tuple[PositiveInt, PositiveInt] = (1, 1)
     filter: SpeckleFilter | None = None
+
+    @field_validator("dual_pol", mode="before")
+    @classmethod
+    def _accept_any_spelling(cls, given: Any) -> Any:
+        return "-".join(re.findall(r"[A-Z]+", given.upper())) if isinstance(given, str) else given
 
     @field_validator("multilook", mode="before")
     @classmethod

@@ -7,21 +7,32 @@ from typing import Any
 import numpy as np
 from rasterio.crs import CRS
 
-from polsweep.data.collection import PatchCollection
+from polsweep.data.collection import PatchCollection, is_collection, open_collection, open_named_collection
+from polsweep.data.datasets import DATASETS
 from polsweep.data.georeference import Georeference
 from polsweep.data.labels import UNLABELLED, LabelClass
 from polsweep.data.maps import Progress
-from polsweep.data.opening import OpenedSource
+from polsweep.data.opening import OpenedSource, open_source
 from polsweep.data.outputs import check_replaceable
 from polsweep.data.preprocessing import as_matrices, multilooked
 from polsweep.data.quicklook import Composite
 from polsweep.data.readers.geotiff import bounded_cache
 from polsweep.data.scene import Scene, has_data
+from polsweep.data.source import SceneSource
 from polsweep.errors import InputError
 from polsweep.polarimetry.bases import CHANNELS
 
 
-def summarise_scene(opened: OpenedSource, quicklook: Path | None = None, progress: Progress = iter) -> dict[str, Any]:
+def summarise(source: SceneSource, quicklook: Path | None = None, progress: Progress = iter) -> dict[str, Any]:
+    """The facts of whatever `source` names. Only a scene gets a quick-look."""
+    if source.name and DATASETS[source.name].is_collection:
+        return _summarise_collection(open_named_collection(source.name))
+    if source.path and is_collection(source.path):
+        return _summarise_collection(open_collection(source.path))
+    return _summarise_scene(open_source(source), quicklook, progress)
+
+
+def _summarise_scene(opened: OpenedSource, quicklook: Path | None, progress: Progress) -> dict[str, Any]:
     """Reads every pixel once. Sizes and counts are those after the crop and multilooking."""
     source, scene = opened.source, opened.scene
     if source.multilook != (1, 1):
@@ -59,7 +70,7 @@ def summarise_scene(opened: OpenedSource, quicklook: Path | None = None, progres
     }
 
 
-def summarise_collection(collection: PatchCollection) -> dict[str, Any]:
+def _summarise_collection(collection: PatchCollection) -> dict[str, Any]:
     return {
         "kind": "patches",
         "format": collection.format,

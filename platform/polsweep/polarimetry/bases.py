@@ -7,6 +7,7 @@ from itertools import combinations
 from typing import Literal
 
 Basis = Literal["S2", "T3", "C3", "C2"]
+DualPol = Literal["HH-HV", "VV-VH", "HH-VV"]
 
 CHANNELS: dict[Basis, tuple[str, ...]] = {
     "S2": ("HH", "HV", "VH", "VV"),

@@ -9,7 +9,7 @@ from math import sqrt
 import torch
 from torch import Tensor
 
-from polsweep.polarimetry.bases import MATRIX_SIZE, packed_indices
+from polsweep.polarimetry.bases import MATRIX_SIZE, DualPol, packed_indices
 
 _ROOT_HALF = sqrt(0.5)
 
@@ -56,6 +56,17 @@ def t3_to_c3(coherency: Tensor) -> Tensor:
     c13 = torch.complex(half_difference.real, -t12.imag)
     c12, c23 = (t13 + t23) * _ROOT_HALF, (t13 - t23).conj() * _ROOT_HALF
     return torch.stack([mean + t12.real, t33, mean - t12.real, c12, c13, c23], dim=-1)
+
+
+def t3_to_c2(coherency: Tensor, pair: DualPol) -> Tensor:
+    """The C2 that a dual-pol radar would have measured."""
+    c11, c22, c33, c12, c13, c23 = t3_to_c3(coherency).unbind(-1)
+    elements = {
+        "HH-HV": [c11, c22 / 2, c12 * _ROOT_HALF],
+        "VV-VH": [c33, c22 / 2, c23.conj() * _ROOT_HALF],
+        "HH-VV": [c11, c33, c13],
+    }
+    return torch.stack(elements[pair], dim=-1)
 
 
 def diagonal(packed: Tensor) -> Tensor:

@@ -63,7 +63,8 @@ def _is_polsarpro(folder: Path) -> bool:
     return any(map(is_element_file, files_in(folder)))
 
 
-def _holds_channels(folder: Path) -> bool:
+def holds_channels(folder: Path) -> bool:
+    """Whether the folder is a scene with a file per channel."""
     return _is_polsarpro(folder) or bool(channel_files(folder))
 
 
@@ -71,7 +72,7 @@ def _product_in(folder: Path) -> Path:
     """The folder itself if it holds a file per channel, or else the one product in it."""
     if folder.suffix == ".data" and folder.with_suffix(".dim").is_file():
         return folder.with_suffix(".dim")
-    if _holds_channels(folder):
+    if holds_channels(folder):
         return folder
     files = files_in(folder)
     ceos = {
@@ -84,7 +85,7 @@ def _product_in(folder: Path) -> Path:
     found = (
         list(ceos.values())
         or next((paths for paths in described if paths), [])
-        or list(filter(_holds_channels, folders_in(folder)))
+        or list(filter(holds_channels, folders_in(folder)))
         or bare
     )
     if len(found) > 1:

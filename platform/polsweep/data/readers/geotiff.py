@@ -1,7 +1,9 @@
 """GeoTIFF bands as planes: complex samples, I/Q pairs, or real matrix elements."""
 
+import logging
 import warnings
 from collections.abc import Sequence
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import numpy as np
@@ -27,9 +29,18 @@ def bounded_cache() -> rasterio.Env:
 
 def open_raster(file: Path, driver: str = "GTiff") -> DatasetReader:
     """Naming the driver keeps a file that only claims to be a TIFF from making GDAL open other files or URLs."""
+    log, complaints = logging.getLogger("rasterio._env"), BufferingHandler(capacity=10**6)
+    log.addHandler(complaints)
     with reading(file, "a GeoTIFF" if driver == "GTiff" else driver), warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
-        return rasterio.open(file.absolute(), driver=driver)
+        try:
+            raster = rasterio.open(file.absolute(), driver=driver)
+        finally:
+            log.removeHandler(complaints)
+        # Of tags cut off the end of a file, such as its map grid or no-data value, libtiff only warns.
+        if any("IO error during reading" in record.getMessage() for record in complaints.buffer):
+            raise EOFError("some of its tags lie beyond its end")
+    return raster
 
 
 def georeference_of(raster: DatasetReader) -> Georeference | None:

@@ -34,6 +34,7 @@ def open_polsarpro(folder: Path) -> Scene:
     config = _read_config(files["config.txt"]) if "config.txt" in files else None
     described = [headers[path] for _, path in stored if path in headers]
     shape, described_by = _agreed_shape(folder, config, described)
+    _refuse_lone_headers(files)
     _refuse_missing_channels(folder, config, {channel.element for channel, _ in stored})
 
     def planes_in(order: str) -> list[tuple[Channel, Plane]]:
@@ -87,6 +88,14 @@ def _agreed_shape(folder: Path, config: Fields | None, headers: list[Header]) ->
                 f"{other_shape[0]} and {other_shape[1]}. Correct the one that is wrong."
             )
     return claims[0]
+
+
+def _refuse_lone_headers(files: dict[str, Path]) -> None:
+    present = {path.stem.lower() for path in files.values() if is_element_file(path)}
+    for header in files.values():
+        data_file = header.with_name(header.name.split(".")[0] + ".bin")
+        if header.suffix.lower() == ".hdr" and is_element_file(data_file) and data_file.stem.lower() not in present:
+            raise InputError(f"{header.parent} lacks {data_file.name}, whose header is there. Copy the scene again.")
 
 
 def _refuse_missing_channels(folder: Path, config: Fields | None, elements: set[str]) -> None:

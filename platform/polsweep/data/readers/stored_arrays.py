@@ -1,5 +1,7 @@
 """The numeric arrays in .npy and MATLAB files, with NumPy's order of axes. Nothing is ever unpickled."""
 
+import os
+import struct
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
@@ -14,7 +16,7 @@ from polsweep.errors import InputError, suggest
 Index = tuple[int | slice, ...]
 
 _HDF5_SIGNATURE = b"\x89HDF"
-_MATLAB_HEADER_BYTES = 512
+_V5_HEADER_BYTES, _V73_HEADER_BYTES = 128, 512
 _MATLAB_NUMBERS = {"double", "single", "logical"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
@@ -34,7 +36,7 @@ def stored_arrays(file: Path) -> dict[str, StoredArray]:
     if file.suffix.lower() == ".npy":
         return {file.stem: npy_array(file)}
     with file.open("rb") as stream:
-        is_hdf5 = _HDF5_SIGNATURE in stream.read(_MATLAB_HEADER_BYTES + len(_HDF5_SIGNATURE))
+        is_hdf5 = _HDF5_SIGNATURE in stream.read(_V73_HEADER_BYTES + len(_HDF5_SIGNATURE))
     with reading(file, "a MATLAB file"):
         return _matlab_v73(file) if is_hdf5 else _matlab_v5(file)
 
@@ -75,7 +77,19 @@ def _matlab_v5(file: Path) -> dict[str, StoredArray]:
 
         return StoredArray(shape, lambda index: load()[index], lambda: np.iscomplexobj(load()))
 
+    _check_v5_length(file)
     return {name: stored(name, shape) for name, shape, kind in whosmat(file) if kind in _MATLAB_NUMBERS}
+
+
+def _check_v5_length(file: Path) -> None:
+    """Each variable states its length. SciPy looks only at those that it loads, and would miss lost ones."""
+    with file.open("rb") as stream:
+        order = {b"IM": "<", b"MI": ">"}.get(stream.read(_V5_HEADER_BYTES)[-2:])
+        size = file.stat().st_size
+        while order and stream.tell() < size:
+            (length,) = struct.unpack(f"{order}4xI", stream.read(8))
+            if stream.seek(length, os.SEEK_CUR) > size or length == 0:
+                raise EOFError("it ends in the middle of a variable")
 
 
 def _matlab_v73(file: Path) -> dict[str, StoredArray]:

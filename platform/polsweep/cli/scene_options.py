@@ -1,0 +1,97 @@
+"""The options that the scene commands share, and their translation into the keys of a job's `data:` section."""
+
+import re
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from polsweep.errors import InputError
+
+if TYPE_CHECKING:
+    from polsweep.data.scene import Window
+    from polsweep.data.source import SceneSource
+
+Scene = Annotated[str, typer.Argument(help="A scene's file or folder, a named data set, or a job.")]
+Out = Annotated[Path, typer.Option(metavar="FILE.tif", help="The GeoTIFF to write. A PNG goes beside it.")]
+Bands = Annotated[str | None, typer.Option(help="A file's bands in order (HH,HV,VH,VV), or its matrix (C3).")]
+Variable = Annotated[str | None, typer.Option(help="The variable in a .mat file, or NISAR's frequencyA or frequencyB.")]
+Crop = Annotated[str | None, typer.Option(metavar="ROWS,COLUMNS", help="The window to read, such as 100:600,0:400.")]
+Mask = Annotated[Path | None, typer.Option(help="An image or array that is 0 where there is no data.")]
+Multilook = Annotated[str | None, typer.Option(metavar="ROWS,COLUMNS", help="Average blocks, such as 4,2.")]
+DualPol = Annotated[str | None, typer.Option(help="Use two polarisations only: HH-HV, VV-VH or HH-VV.")]
+Labels = Annotated[Path | None, typer.Option(help="A label map: PNG, BMP, GeoTIFF, .mat or .npy.")]
+LabelsVariable = Annotated[str | None, typer.Option(help="The label map's variable in a .mat file.")]
+Unlabelled = Annotated[str | None, typer.Option(help="Values or colours that mean no label, such as 0,255, or none.")]
+Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N or auto.")]
+
+_CROP = re.compile(r"(?:(\d+):(\d+)|:)[, ]+(?:(\d+):(\d+)|:)")
+_MATRIX_FOLDER = re.compile(r"[STC]\d", re.IGNORECASE)
+
+
+def source(scene: str, **given: Any) -> "SceneSource":
+    """`given` holds the command's options by their keys in a job; None is one that was left out."""
+    from pydantic import ValidationError
+
+    from polsweep.data.source import SceneSource
+
+    parsers = {"crop": _parse_crop, "multilook": _parse_multilook, "unlabelled": _parse_unlabelled}
+    keys = {key: parsers[key](value) if key in parsers else value for key, value in given.items() if value is not None}
+    try:
+        return SceneSource.model_validate(_scene_keys(scene) | keys)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = str(next((part for part in reversed(problem["loc"]) if part in ("window", "looks", *keys)), ""))
+        option = f"--{key.replace('_', '-')}: " if key else ""
+        raise InputError(option + problem["msg"].removeprefix("Value error, ")) from None
+
+
+def short_name(scene: str) -> str:
+    """What to call files made from a scene: `fields` for fields.tif, and `fields-T3` for fields/T3."""
+    path = Path(scene).resolve()
+    name = path.stem if path.is_file() else path.name
+    return f"{path.parent.name}-{name}" if _MATRIX_FOLDER.fullmatch(name) else name
+
+
+def device(name: str) -> str:
+    import torch
+
+    available = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    chosen = {"auto": available[:2][-1], "cuda": "cuda:0"}.get(name, name)
+    if chosen not in available:
+        raise InputError(f"This machine has no device '{name}'. Choose from: auto, {', '.join(available)}.")
+    return chosen
+
+
+def progress(tiles: list["Window"]) -> Iterable["Window"]:
+    if not sys.stderr.isatty():
+        return tiles
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(tiles, "Tiles", console=Console(stderr=True), transient=True)
+
+
+def _scene_keys(scene: str) -> dict[str, Any]:
+    from polsweep.data.datasets import DATASETS
+
+    if not Path(scene).exists() and scene.lower().replace("_", "-") in DATASETS:
+        return {"name": scene}
+    return {"path": scene}
+
+
+def _parse_crop(text: str) -> dict[str, Any]:
+    if not (match := _CROP.fullmatch(text.strip())):
+        raise InputError(f"--crop takes rows and columns, such as 100:600,0:400 (':' keeps all); got '{text}'.")
+    return {key: span for key, span in (("rows", match.group(1, 2)), ("columns", match.group(3, 4))) if span[0]}
+
+
+def _parse_multilook(text: str) -> list[str]:
+    steps = re.split(r"\s*[,x×]\s*", text.strip().lower())
+    return steps * 2 if len(steps) == 1 else steps
+
+
+def _parse_unlabelled(text: str) -> list[str]:
+    return [] if text.strip().lower() == "none" else text.replace(",", " ").split()
