@@ -7,7 +7,7 @@ from typing import Any
 
 def flatten(tree: Mapping[Any, Any], is_leaf: Callable[[Mapping[Any, Any]], bool] = lambda _: False) -> dict[str, Any]:
     """One dotted key for each value. Where a key is written twice, the later value stands."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, Mapping) and value and not is_leaf(value):
             flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value, is_leaf).items()}

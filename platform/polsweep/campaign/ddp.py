@@ -9,7 +9,6 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 from polsweep.campaign.ray_session import ray, scratch_folder, without_placement_group_cleaner
@@ -42,15 +41,17 @@ class _Mailbox:
         self._queues[rank].task_done()
 
 
-def _serve(mailbox: Any, threads: int) -> None:
-    rank = ray.train.get_context().get_world_rank()
-    worker = Worker(threads, ray.train.torch.get_device())
+def _serve(config: dict[str, Any]) -> None:
+    mailbox, rank = config["mailbox"], ray.train.get_context().get_world_rank()
+    worker = Worker(config["threads"], ray.train.torch.get_device())
     while (message := ray.get(mailbox.take.remote(rank))) != _STOP:
         worker.advance(message)
         mailbox.acknowledge.remote(rank)
 
 
-def _join_group(backend: str, file: str, rank: int, size: int) -> None:
+def _join_group(backend: str, file: str) -> None:
+    context = ray.train.get_context()
+    rank, size = context.get_world_rank(), context.get_world_size()
     # Ranks wait for one another through whole test passes, so the time-out is long; a dead rank is noticed at once.
     dist.init_process_group(
         backend, store=dist.FileStore(file, size), rank=rank, world_size=size, timeout=timedelta(hours=6)
@@ -63,9 +64,8 @@ class _FileRendezvous(Backend):
     share_cuda_visible_devices = True
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        join = partial(_join_group, backend_config.backend, str(scratch_folder() / f"rendezvous-{uuid.uuid4().hex}"))
-        size = len(worker_group)
-        ray.get([worker_group.execute_single_async(rank, join, rank, size) for rank in range(size)])
+        file = str(scratch_folder() / f"rendezvous-{uuid.uuid4().hex}")
+        worker_group.execute(_join_group, backend_config.backend, file)
 
 
 @dataclass
@@ -81,7 +81,8 @@ class WorkerGroup:
     def __init__(self, placement: Placement) -> None:
         self._mailbox: Any = ray.remote(num_cpus=0)(_Mailbox).remote(placement.workers)
         trainer = ray.train.torch.TorchTrainer(
-            partial(_serve, self._mailbox, placement.cpus),
+            _serve,
+            train_loop_config={"mailbox": self._mailbox, "threads": placement.cpus},
             torch_config=_LocalTorchConfig(backend="nccl" if placement.gpus else "gloo"),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,
@@ -91,7 +92,7 @@ class WorkerGroup:
             run_config=ray.train.RunConfig(
                 name=f"group-{uuid.uuid4().hex}",
                 storage_path=str(scratch_folder()),
-                failure_config=ray.train.FailureConfig(max_failures=0, controller_failure_limit=2),
+                failure_config=ray.train.FailureConfig(max_failures=0, controller_failure_limit=2),  # type: ignore[call-arg]
             ),
         )
         self._fit = ThreadPoolExecutor(1).submit(without_placement_group_cleaner(trainer).fit)

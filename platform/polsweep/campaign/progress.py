@@ -29,7 +29,7 @@ class Progress(Live):
     def __init__(self, director: Director, campaign: Path, console: Console) -> None:
         self._director, self._campaign = director, campaign
         self._running: dict[str, tuple[Order, Record]] = {}
-        self._started = time.monotonic()
+        self._began = time.monotonic()
         self._done, self._left = 0.0, 0.0
         # Start-up and compilation would distort the rate, so it is measured from the first finished epoch on.
         self._first_step: tuple[float, float] | None = None
@@ -79,7 +79,7 @@ class Progress(Live):
 
     def get_renderable(self) -> RenderableType:
         overall = Table.grid(padding=(0, 2))
-        elapsed = timedelta(seconds=round(time.monotonic() - self._started))
+        elapsed = timedelta(seconds=round(time.monotonic() - self._began))
         bar = ProgressBar(max(self._done + self._left, 1), self._done, width=24)
         overall.add_row(Text(self._director.manifest.name, "bold"), bar, f"{elapsed} elapsed, {self._time_left()}")
         runs = Table.grid(padding=(0, 2))

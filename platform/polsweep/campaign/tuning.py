@@ -1,6 +1,7 @@
 """Ray Tune as the executor of a whole campaign: one experiment for all stages, so that its actors stay warm."""
 
 import logging
+import textwrap
 import traceback
 from collections.abc import Callable
 from typing import Any
@@ -25,9 +26,8 @@ Listener = Callable[[str], None]
 
 
 def _record_failure(folder: RunFolder, error: BaseException) -> None:
-    first_line = str(error).strip().partition("\n")[0]
-    reason = first_line if isinstance(error, InputError) else f"{type(error).__name__}: {first_line}"
-    folder.write_failure(reason, "".join(traceback.format_exception(error)))
+    reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+    folder.write_failure(textwrap.shorten(reason, 400), "".join(traceback.format_exception(error)))
 
 
 class _Steps(tune.Trainable):

@@ -61,7 +61,7 @@ class Manifest:
         stored = read_json(campaign / MANIFEST_FILE)
         if stored is None:
             raise InputError(f"{campaign} is not a campaign folder: it has no {MANIFEST_FILE}. Give a run's --out.")
-        roles = {
+        roles: dict[str, Any] = {
             "trials": [TrialRole(**trial) for trial in stored["trials"]],
             "arms": [Arm(**arm) for arm in stored["arms"]],
             "choice": stored["choice"] and Choice(**stored["choice"]),

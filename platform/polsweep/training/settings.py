@@ -15,7 +15,7 @@ from polsweep.section import Section
 # Raise it whenever a change to data handling or training alters results: it is part of every run's name.
 RESULTS_VERSION = 1
 
-_adapter = cache(TypeAdapter)
+_adapter: Any = cache(TypeAdapter)
 
 
 class DataSettings(SceneSource):

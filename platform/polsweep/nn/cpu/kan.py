@@ -20,7 +20,7 @@ class _Convolve(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, table: Tensor, grid: Grid) -> Tensor:
         ctx.save_for_backward(x, table)
-        ctx.knots = knots = tuple(np.float32([grid.first_knot, 1 / grid.spacing, grid.intervals]))
+        ctx.knots = knots = tuple(map(np.float32, [grid.first_knot, 1 / grid.spacing, grid.intervals]))
         images, height, width, _ = x.shape
         kernel_height, kernel_width, _, _, lanes = table.shape
         y = x.new_zeros(images, height - kernel_height + 1, width - kernel_width + 1, lanes)

@@ -10,10 +10,11 @@ from functools import reduce
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
+intrinsic: Any = extending.intrinsic  # Its type stub keeps the typing context, which callers never pass.
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 
