@@ -1,0 +1,120 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.interpolate import BSpline
+
+import kan_reference as reference
+from polsweep.nn import spline
+from polsweep.nn.kan import KanConv2d, KanLinear
+from polsweep.nn.spline import Grid
+
+
+def layer_with_strong_splines(*args):
+    layer = KanConv2d(*args)
+    torch.nn.init.normal_(layer.coefficients)
+    return layer
+
+
+@given(st.integers(1, 20), st.floats(0.1, 10))
+def test_bases_are_scipys(size, extent):
+    grid, x = Grid(size, extent), torch.linspace(-8 * extent, 8 * extent, 401, dtype=torch.float64)
+    knots = np.linspace(grid.first_knot, -grid.first_knot, size + 7)
+    elements = [BSpline.basis_element(knots[i : i + 5], extrapolate=False)(x.numpy()) for i in range(size + 3)]
+    np.testing.assert_allclose(spline.features(x, grid)[:, 1:], np.nan_to_num(elements).T, atol=1e-12)
+
+
+@given(
+    channels=st.integers(1, 20),
+    outputs=st.sampled_from([5, 6, 10, 23, 24, 48]),
+    kernel=st.tuples(st.sampled_from([1, 3, 5]), st.sampled_from([1, 3, 5])),
+    grid=st.builds(Grid, st.integers(1, 12), st.floats(0.5, 4)),
+    shape=st.tuples(st.integers(1, 3), st.integers(1, 40), st.integers(1, 12)),
+    spread=st.sampled_from([0.3, 3.0, 300.0]),
+    threads=st.integers(1, 3),
+)
+def test_kernels_match_the_equations_for_any_shape(channels, outputs, kernel, grid, shape, spread, threads):
+    torch.manual_seed(0)
+    layer = layer_with_strong_splines(channels, outputs, kernel, grid)
+    z = spread * torch.randn(shape[0], channels, *shape[1:], dtype=torch.complex64)
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        reference.assert_same_function(layer, lambda z: reference.kan(layer, z), layer, z)
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.float32])
+def test_inputs_on_the_knots_and_beyond_the_grid(both_paths, dtype):
+    torch.manual_seed(0)
+    layer = layer_with_strong_splines(2, 10, (3, 3), Grid(4, 1.0), dtype.is_complex)
+    z = torch.arange(-18, 18).view(1, 2, 3, 6) * torch.tensor(0.25 + 0.5j if dtype.is_complex else 0.25)
+    reference.assert_same_function(layer, lambda z: reference.kan(layer, z), layer, z)
+
+
+def test_linear_layer_is_equation_6(both_paths):
+    torch.manual_seed(0)
+    layer = KanLinear(7, 5, Grid())
+    z = torch.randn(130, 7, dtype=torch.complex64)
+    reference.assert_same_function(layer, lambda z: reference.kan(layer.edges, z[..., None, None])[..., 0, 0], layer, z)
+
+
+@pytest.mark.parametrize("value", [float("nan"), float("inf"), -float("inf"), 3e38])
+def test_a_wild_input_spoils_its_own_sample_only(value):
+    layer, z = KanConv2d(2, 5, (3, 3), Grid()), torch.ones(2, 2, 4, 4, dtype=torch.complex64)
+    clean = layer(z)
+    z[0, 0, 0, 0] = value
+    spoilt = layer(z)
+    spoilt.abs().sum().backward()
+    assert torch.equal(spoilt[1], clean[1])
+    assert not torch.equal(spoilt[0], clean[0])
+
+
+def test_a_wrong_input_never_reaches_the_kernels():
+    layer = KanConv2d(2, 5, (3, 3), Grid())
+    for z in (torch.ones(1, 1, 4, 4, dtype=torch.complex64), torch.ones(1, 2, 4, 4)):
+        with pytest.raises(ValueError, match="expected 2 complex channels"):
+            layer(z)
+
+
+def test_splines_start_as_faint_noise_at_the_knots():
+    layer = KanConv2d(8, 8, (3, 3), Grid(5))
+    values = reference.b_splines(torch.linspace(-1, 1, 6), 5, 1.0) @ layer.coefficients
+    assert 0.009 < values.abs().max() <= 0.0101
+
+
+def test_models_need_only_torch_and_numpy_and_no_compiler():
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["numba", "pydantic", "scipy", "pandas", "ray", "omegaconf"]))
+import polsweep, torch
+model = polsweep.create_model("cv-cpkan", in_channels=6, num_classes=3, patch_size=4)
+model(torch.randn(2, 6, 4, 4, dtype=torch.complex64)).abs().sum().backward()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, env={"PATH": ""})
+
+
+def test_kernels_need_no_compiler(tmp_path):
+    script = """
+import sys, torch
+from polsweep.nn.kan import Grid, KanConv2d
+KanConv2d(1, 2, (1, 1), Grid())(torch.randn(1, 1, 2, 2, dtype=torch.complex64))
+assert "polsweep.nn.cpu.kan" in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, env={"PATH": "", "NUMBA_CACHE_DIR": str(tmp_path)})
+
+
+@pytest.mark.slow
+def test_the_compiled_formula_that_gpus_use(monkeypatch):
+    compiled = torch.compile(spline._features, dynamic=True)
+    monkeypatch.setattr(spline, "_features_on", lambda _: compiled)
+    monkeypatch.setattr("polsweep.nn.cpu._HAS_NUMBA", False)
+    for size in (3, 7):
+        layer = layer_with_strong_splines(3, 4, (3, 3), Grid(size))
+        z = torch.randn(2, 3, size, 5, dtype=torch.complex64)
+        reference.assert_same_function(layer, lambda z, layer=layer: reference.kan(layer, z), layer, z)
