@@ -10,7 +10,7 @@ from polsweep.models.options import CpkanOptions, Inputs
 from polsweep.nn.kan import KanConv2d
 from polsweep.nn.layers import AvgPool2d, Conv2d, PReLU
 from polsweep.nn.norm import BatchNorm2d
-from polsweep.nn.parts import concatenate
+from polsweep.nn.parts import as_real_channels, concatenate
 from polsweep.nn.spline import Grid
 
 MakeLayer = Callable[[int, int, tuple[int, int]], nn.Module]
@@ -51,15 +51,15 @@ class Cpkan(nn.Module):
             layer = make_layer(in_channels, out_channels, (options.kernel_size, options.kernel_size))
             return nn.Sequential(layer, BatchNorm2d(out_channels, is_complex))
 
-        first = inputs.channels if is_complex else 2 * inputs.channels - inputs.real_channels
+        first = inputs.channels if is_complex else inputs.real_scalars
         widths = [first, *(options.width * 2**level for level in range(options.blocks))]
         self.stages = nn.Sequential(
             *(nn.Sequential(make_block(*step), PReLU(is_complex), AvgPool2d()) for step in pairwise(widths))
         )
         side = inputs.patch_size >> options.blocks
-        self.head = nn.Linear(widths[-1] * side**2, inputs.classes, dtype=torch.complex64 if is_complex else None)
+        self.head = nn.Linear(widths[-1] * side**2, inputs.logits, dtype=torch.complex64 if is_complex else None)
 
     def forward(self, z: Tensor) -> Tensor:
         if not self.is_complex:
-            z = torch.cat([z.real, z.imag[:, self.real_channels :]], dim=1)
+            z = as_real_channels(z, self.real_channels)
         return self.head(self.stages(z).flatten(1))

@@ -11,9 +11,21 @@ class Inputs:
     """What a model is built for. The first `real_channels` channels have no imaginary part, like T11."""
 
     channels: int
-    classes: int
+    classes: int | None
     patch_size: int = 16
     real_channels: int = 0
+
+    @property
+    def real_scalars(self) -> int:
+        """The real numbers in one pixel, which are a real model's channels."""
+        return 2 * self.channels - self.real_channels
+
+    @property
+    def logits(self) -> int:
+        """The number of classes, for a model that needs one."""
+        if self.classes is None or self.classes < 1:
+            raise InputError(f"this model predicts classes: num_classes must be at least 1, not {self.classes}")
+        return self.classes
 
 
 @dataclass(frozen=True)
@@ -30,6 +42,20 @@ class ModelOptions:
 
     def check_patch_size(self, patch_size: int) -> None:
         """Raise `InputError` if the model cannot take patches of this size."""
+
+    @property
+    def uses_temperature(self) -> bool:
+        """Whether a Gumbel temperature acts on the model."""
+        return False
+
+    @property
+    def size_multiple(self) -> int:
+        """Tiles whose sides are multiples of this keep whatever shift equivariance the model has."""
+        return 1
+
+    def _require_odd_kernel(self, kernel_size: int) -> None:
+        if kernel_size % 2 == 0:
+            raise InputError(f"kernel_size must be odd, not {kernel_size}")
 
     def _require_within(self, **limits: tuple[float, float]) -> None:
         for name, (low, high) in limits.items():
@@ -61,8 +87,7 @@ class CpkanOptions(ModelOptions):
             width=(1, 256),
             expansion=(1, 32),
         )
-        if self.kernel_size % 2 == 0:
-            raise InputError(f"kernel_size must be odd, not {self.kernel_size}")
+        self._require_odd_kernel(self.kernel_size)
 
     def used(self) -> dict[str, Any]:
         unused = ["grid_size", "grid_range"] * (self.layer == "conv") + ["expansion"] * (self.block == "plain")

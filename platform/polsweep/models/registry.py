@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from polsweep.errors import InputError, suggest
 from polsweep.models.options import CpkanOptions, Inputs, ModelOptions
+from polsweep.models.polyphase_options import AutoencoderOptions, PolyphaseOptions
 
 if TYPE_CHECKING:
     from torch import nn
@@ -16,6 +17,7 @@ class ModelEntry:
     description: str
     options: type[ModelOptions]
     module: str
+    tasks: tuple[str, ...]
     # Raise it whenever a change alters the model's results: it is part of every run's name.
     results_version: int
 
@@ -25,6 +27,28 @@ MODELS = {
         "Complex-valued convolutional Kolmogorov–Arnold network, with its CNN and real ablations",
         CpkanOptions,
         "polsweep.models.cpkan:Cpkan",
+        tasks=("pixel", "image"),
+        results_version=1,
+    ),
+    "resnet": ModelEntry(
+        "Shift-invariant residual classifier with polyphase sampling, complex or real",
+        PolyphaseOptions,
+        "polsweep.models.polyphase:ResNet",
+        tasks=("image", "pixel"),
+        results_version=1,
+    ),
+    "unet": ModelEntry(
+        "Shift-equivariant UNet with polyphase sampling, complex or real",
+        PolyphaseOptions,
+        "polsweep.models.polyphase:UNet",
+        tasks=("segmentation",),
+        results_version=1,
+    ),
+    "autoencoder": ModelEntry(
+        "Shift-equivariant autoencoder with polyphase sampling, complex or real",
+        AutoencoderOptions,
+        "polsweep.models.polyphase:Autoencoder",
+        tasks=("reconstruction",),
         results_version=1,
     ),
 }
@@ -42,12 +66,20 @@ def find_model(name: str, option_names: list[str]) -> ModelEntry:
 
 
 def create_model(
-    name: str, *, in_channels: int, num_classes: int, patch_size: int = 16, real_channels: int = 0, **options: Any
+    name: str,
+    *,
+    in_channels: int,
+    num_classes: int | None,
+    patch_size: int = 16,
+    real_channels: int = 0,
+    **options: Any,
 ) -> "nn.Module":
     """Build a model on its tuned path, with the paper's sizes unless `options` say otherwise.
 
-    It takes complex64 (N, in_channels, patch_size, patch_size) and returns (N, num_classes) logits, complex unless
-    the model is real. A real model drops the imaginary parts of the first `real_channels` channels.
+    It takes complex64 (N, in_channels, H, W). cv-cpkan needs H = W = `patch_size` and returns (N, num_classes) logits,
+    complex unless the model is real. The others take any size: resnet returns real (N, num_classes) logits, unet real
+    (N, num_classes, H, W) logits, and autoencoder (`num_classes=None`) a complex tensor like its input.
+    A real model drops the imaginary parts of the first `real_channels` channels.
     """
     entry = find_model(name, list(options))
     settings = entry.options(**options)

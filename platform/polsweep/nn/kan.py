@@ -18,6 +18,8 @@ class KanConv2d(nn.Module):
     Parameters are real, with axes (φʳ and φⁱ, kernel height, kernel width, input, term, output).
     """
 
+    paired = ("silu_weight", "spline_scale", "coefficients")
+
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: tuple[int, int], grid: Grid, is_complex: bool = True
     ) -> None:

@@ -14,6 +14,8 @@ from torch.autograd.function import once_differentiable
 from polsweep.nn import cpu
 from polsweep.nn.parts import from_parts, to_parts
 
+_FLAT = 1e-10  # a variance that is only rounding noise, relative to the squared mean
+
 
 def moments(a: Tensor, b: Tensor) -> Tensor:
     """Σ a·[b, 1]ᵀ over rows: two real (rows, C, P) tensors to float64 (C, P, P + 1)."""
@@ -54,17 +56,19 @@ class _MeanMoments(torch.autograd.Function):
         count = totals[-1].clone()
         ctx.save_for_backward(x, count)
         ctx.mark_non_differentiable(count)
-        return totals[:-1].view(sums.shape) / count, count
+        return totals[:-1].view(sums.shape) / count.clamp(min=1), count
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor, _: Tensor) -> Tensor:
         x, count = ctx.saved_tensors
-        square, mean = (_sum_over_workers(gradient) / count).split([x.shape[2], 1], dim=2)
+        square, mean = (_sum_over_workers(gradient) / count.clamp(min=1)).split([x.shape[2], 1], dim=2)
         return affine(x, torch.cat([square + square.mT, mean], dim=2))
 
 
-class _Affine(torch.autograd.Function):
+class Affine(torch.autograd.Function):
+    """`affine` with its gradients."""
+
     @staticmethod
     def forward(ctx: Any, x: Tensor, matrix: Tensor) -> Tensor:
         ctx.save_for_backward(x, matrix)
@@ -96,6 +100,7 @@ class BatchNorm2d(nn.Module):
     training statistics span all workers, on the CPU too.
     """
 
+    paired = ("bias",)
     running_mean: Tensor
     running_covariance: Tensor
 
@@ -109,20 +114,26 @@ class BatchNorm2d(nn.Module):
         self.register_buffer("running_covariance", torch.eye(parts).repeat(channels, 1, 1))
 
     def forward(self, z: Tensor) -> Tensor:
-        channels, parts = self.bias.shape
         x = to_parts(z)
-        rows = x.flatten(0, 2).unflatten(1, (channels, parts))
+        rows = x.flatten(0, 2).unflatten(1, self.bias.shape)
+        return from_parts(Affine.apply(rows, self.matrix(rows)).view(x.shape), self.is_complex)
+
+    def matrix(self, rows: Tensor) -> Tensor:
+        """The float64 (C, P, P + 1) map that `affine` applies to normalise these real (rows, C, P) values."""
         if self.training:
             mean, covariance = self._batch_statistics(rows)
         else:
             mean, covariance = self.running_mean.double(), self.running_covariance.double()
+        parts = rows.shape[2]
+        variance = covariance.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
         # Rounding leaves a degenerate channel's covariance indefinite by about 1e-7 of its size.
-        ridge = self.eps + (parts - 1) * 2e-7 * covariance.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
-        whitening = _inverse_root(covariance + ridge * torch.eye(parts, device=x.device))
-        gain = self.gain[:, [0, 1, 1, 2]] if self.is_complex else self.gain
-        linear = gain.view(channels, parts, parts).double() @ whitening
-        matrix = torch.cat([linear, self.bias[..., None] - linear @ mean[..., None]], dim=2)
-        return from_parts(_Affine.apply(rows, matrix).view(x.shape), self.is_complex)
+        ridge = self.eps + (parts - 1) * 2e-7 * variance
+        whitening = _inverse_root(covariance + ridge * torch.eye(parts, device=rows.device))
+        linear = self._gain(mean, variance).double() @ whitening
+        return torch.cat([linear, self.bias[..., None] - linear @ mean[..., None]], dim=2)
+
+    def _gain(self, mean: Tensor, variance: Tensor) -> Tensor:
+        return self.gain[:, [0, 1, 1, 2]].view(-1, 2, 2) if self.is_complex else self.gain[..., None]
 
     def _batch_statistics(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         raw, count = _MeanMoments.apply(rows)
@@ -130,6 +141,25 @@ class BatchNorm2d(nn.Module):
         covariance = raw[..., :-1] - mean[:, :, None] * mean[:, None, :]
         with torch.no_grad():
             unbiased = covariance * count / (count - 1).clamp(min=1)
-            self.running_mean.lerp_(mean.to(self.running_mean.dtype), self.momentum)
-            self.running_covariance.lerp_(unbiased.to(self.running_covariance.dtype), self.momentum)
+            share = (self.momentum * count.sign()).to(self.running_mean.dtype)  # An empty batch teaches nothing.
+            self.running_mean.lerp_(mean.to(share.dtype), share)
+            self.running_covariance.lerp_(unbiased.to(share.dtype), share)
         return mean, covariance
+
+
+class FullGainBatchNorm2d(BatchNorm2d):
+    """The polyphase networks' batch norm: its gain is any P×P matrix, and a flat channel gives its bias alone.
+
+    Whitening a channel that is constant over the batch multiplies its gradient by eps^(-1/2). Through the sixteen
+    norms of a UNet that overflows float32, so such a channel passes no gradient.
+    """
+
+    def __init__(self, channels: int, is_complex: bool = True) -> None:
+        super().__init__(channels, is_complex)
+        parts = 1 + is_complex
+        self.gain = nn.Parameter(torch.eye(parts).repeat(channels, 1, 1) / parts**0.5)
+
+    def _gain(self, mean: Tensor, variance: Tensor) -> Tensor:
+        if not self.training:
+            return self.gain
+        return self.gain * (variance > _FLAT * mean.detach().square().sum(1)[:, None, None])

@@ -25,6 +25,11 @@ def concatenate(tensors: list[Tensor]) -> Tensor:
     return from_parts(torch.cat([to_parts(z) for z in tensors], dim=3), tensors[0].is_complex())
 
 
+def as_real_channels(z: Tensor, real_channels: int) -> Tensor:
+    """Complex (N, C, H, W) to real: all real parts, then the imaginary parts of all but the first `real_channels`."""
+    return torch.cat([z.real, z.imag[:, real_channels:]], dim=1)
+
+
 def real_matrix(real: Tensor, imag: Tensor, in_axis: int) -> Tensor:
     """The weight that multiplies alternating parts as `real + j·imag` multiplies complex numbers.
 

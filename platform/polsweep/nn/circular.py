@@ -1,0 +1,29 @@
+"""Operations on real (N, H, W, C) tensors that wrap around at the borders, and so commute with circular shifts."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def wrap(x: Tensor, rows: tuple[int, int], columns: tuple[int, int]) -> Tensor:
+    """Extend `x` periodically by (before, after) rows and columns, which may outnumber its own."""
+    for axis, (before, after) in [(1, rows), (2, columns)]:
+        if before or after:
+            x = x.index_select(axis, torch.arange(-before, x.shape[axis] + after, device=x.device) % x.shape[axis])
+    return x
+
+
+def convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Correlate `x` with a (side, side, C, outputs) `weight` of odd side, giving (N, H, W, outputs)."""
+    reach = len(weight) // 2
+    if reach == 0:
+        return F.linear(x, weight[0, 0].T, bias)
+    padded = wrap(x, (reach, reach), (reach, reach)).permute(0, 3, 1, 2)
+    return F.conv2d(padded, weight.permute(3, 2, 0, 1), bias).permute(0, 2, 3, 1)
+
+
+def low_pass(x: Tensor, gain: float = 1.0) -> Tensor:
+    """Filter each channel by [1, 2, 1]⊗[1, 2, 1], scaled so that a constant is multiplied by `gain`."""
+    for axis in (1, 2):
+        x = torch.add(x.roll(1, axis) + x.roll(-1, axis), x, alpha=2)
+    return x * (gain / 16)

@@ -1,0 +1,124 @@
+"""Halving and doubling the resolution of (N, C, H, W) tensors, complex or real.
+
+An image is four interleaved phases, numbered 2·(row offset) + (column offset). A shift permutes them, so a rule that
+picks a phase by its content picks the same pixels wherever the image lies. Putting them back in their places keeps
+the network equivariant. An odd side is first extended by one wrapped row or column, which upsampling drops again.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from polsweep.errors import InputError
+from polsweep.nn.circular import low_pass, wrap
+from polsweep.nn.parts import from_parts, to_parts
+from polsweep.nn.projections import Projection
+
+_NEGLIGIBLE_LOGIT = -40.0
+
+
+class Sampler(nn.Module):
+    """Keeps one phase of each sample, or a blend. `smooth` adds a low-pass before halving and after doubling."""
+
+    def __init__(self, smooth: bool) -> None:
+        super().__init__()
+        self.smooth = smooth
+
+    def select(self, phases: Tensor, is_complex: bool) -> Tensor:
+        """The (N, 4) weights of real (N, 4, H/2, W/2, parts·C) phases."""
+        raise NotImplementedError
+
+    def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """`z` at half its resolution, and the (N, 4) weights that its phases got."""
+        x = low_pass(to_parts(z)) if self.smooth else to_parts(z)
+        x = wrap(x, (0, x.shape[1] % 2), (0, x.shape[2] % 2))
+        images, height, width, channels = x.shape
+        cells = x.reshape(images, height // 2, 2, width // 2, 2, channels)
+        phases = cells.permute(0, 2, 4, 1, 3, 5).flatten(1, 2).contiguous()
+        weights = self.select(phases, z.is_complex()).to(x.dtype)
+        return from_parts((weights[:, :, None, None, None] * phases).sum(1), z.is_complex()), weights
+
+    def restore(self, z: Tensor, weights: Tensor, size: tuple[int, ...]) -> Tensor:
+        """Undo a halving that took an image of `size` (H, W) and gave these `weights`."""
+        cells = to_parts(z)[:, :, None, :, None] * weights.view(len(z), 1, 2, 1, 2, 1)
+        x = cells.flatten(3, 4).flatten(1, 2)
+        x = low_pass(x, gain=4) if self.smooth else x
+        return from_parts(x[:, : size[0], : size[1]], z.is_complex())
+
+
+class FixedSampler(Sampler):
+    """The baselines that ignore shifts: plain striding, or LPF if `smooth`. Both double by bilinear interpolation."""
+
+    def select(self, phases: Tensor, is_complex: bool) -> Tensor:
+        return F.one_hot(torch.full((len(phases),), 3 if self.smooth else 0, device=phases.device), 4)
+
+    def restore(self, z: Tensor, weights: Tensor, size: tuple[int, ...]) -> Tensor:
+        x = F.interpolate(to_parts(z).permute(0, 3, 1, 2), scale_factor=2, mode="bilinear")
+        return from_parts(x.permute(0, 2, 3, 1)[:, : size[0], : size[1]], z.is_complex())
+
+
+class AdaptiveSampler(Sampler):
+    """APS: the phase of largest L2 norm."""
+
+    def select(self, phases: Tensor, is_complex: bool) -> Tensor:
+        # Pixels are summed in float64, so that their order, which a shift changes, cannot change the choice.
+        energy = torch.linalg.vector_norm(phases.detach(), dim=4).double().square().sum((2, 3))
+        return F.one_hot(energy.argmax(1), 4)
+
+
+class LearnedSampler(Sampler):
+    """LPS: `scorer`, a shift-equivariant network, rates each phase, and `projection` makes the ratings real.
+
+    Evaluation keeps the best phase. Training blends the phases by a Gumbel softmax or, if `straight_through`,
+    keeps one drawn phase and uses the blend's gradient.
+    """
+
+    def __init__(self, smooth: bool, scorer: nn.Module, projection: Projection, straight_through: bool) -> None:
+        super().__init__(smooth)
+        self.scorer, self.projection, self.straight_through = scorer, projection, straight_through
+        self.temperature = 1.0
+        # Not buffers: DDP would overwrite them, and they do not belong in a checkpoint.
+        self.entropy_sum: Tensor | float = 0.0
+        self.samples = 0
+
+    def select(self, phases: Tensor, is_complex: bool) -> Tensor:
+        ratings = self.scorer(from_parts(phases.flatten(0, 1), is_complex))
+        scores = self.projection.pooled(ratings).unflatten(0, (len(phases), 4))
+        logits = self.projection.combine(scores.detach())
+        if not self.training:
+            return F.one_hot(logits.argmax(1), 4)
+        self.entropy_sum = self.entropy_sum + torch.special.entr(logits.softmax(1)).sum()
+        self.samples += len(phases)
+        noisy = scores - torch.empty_like(scores).exponential_().log()
+        sharpened = self.projection.combine(noisy / self.temperature).log_softmax(1)
+        # Vanishing weights become exact zeros, because denormal numbers slow a processor many times over.
+        blend = sharpened.exp() * (sharpened > _NEGLIGIBLE_LOGIT)
+        if self.straight_through:
+            return F.one_hot(self.projection.draw(noisy), 4) + (blend - blend.detach())
+        return blend
+
+
+def _learned_samplers(model: nn.Module) -> list[LearnedSampler]:
+    return [module for module in model.modules() if isinstance(module, LearnedSampler)]
+
+
+def set_temperature(model: nn.Module, tau: float) -> None:
+    """Set the Gumbel temperature at every level of `model` that has one."""
+    for sampler in _learned_samplers(model):
+        if not tau > 0:
+            raise InputError(f"the Gumbel temperature must be above 0, not {tau}")
+        sampler.temperature = tau
+
+
+def selection_entropies(model: nn.Module) -> list[float]:
+    """Each learned level's mean entropy over the training samples since the last call, finest level first.
+
+    It is the entropy in nats of the scorer's distribution, without noise or temperature: from 0 for a certain
+    choice to ln 4 for no preference. The list is empty if there is no such level or no such sample.
+    """
+    entropies = []
+    for sampler in _learned_samplers(model):
+        if sampler.samples:
+            entropies.append(float(sampler.entropy_sum) / sampler.samples)
+        sampler.entropy_sum, sampler.samples = 0.0, 0
+    return entropies

@@ -1,0 +1,112 @@
+"""Projections from complex scores to real logits (Section 3.3 of the polyphase paper).
+
+An explicit projection maps each element to a real number. An implicit one takes a softmax of the real parts and
+another of the imaginary parts, and combines the two.
+"""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from polsweep.nn.parts import to_parts
+
+
+class Projection(nn.Module):
+    """Scores (N, K, H, W) to real logits of that shape. This base class serves real scores, and leaves them alone.
+
+    Subclasses turn an element's parts into S real values (`values`), and S softmaxes into one (`combine`).
+    """
+
+    def values(self, x: Tensor) -> Tensor:
+        """Real (..., parts) to (..., S)."""
+        return x
+
+    def combine(self, logits: Tensor) -> Tensor:
+        """(..., K, S) logits of S distributions to (..., K) logits of one."""
+        return logits.sum(-1)
+
+    def draw(self, noisy: Tensor) -> Tensor:
+        """The (N,) choices that (N, K, S) logits with Gumbel noise stand for."""
+        return self.combine(noisy).argmax(1)
+
+    def forward(self, z: Tensor) -> Tensor:
+        return self.combine(self.values(_elements(z))).permute(0, 3, 1, 2)
+
+    def pooled(self, z: Tensor) -> Tensor:
+        """The mean of `values` over each sample of (N, C, H, W), as float64 (N, S).
+
+        Pixels are summed in float64, so that their order, which a shift changes, cannot change a choice.
+        """
+        return self.values(_elements(z)).mean(3).double().mean((1, 2))
+
+
+def _elements(z: Tensor) -> Tensor:
+    return to_parts(z).unflatten(3, (z.shape[1], 1 + z.is_complex()))
+
+
+class Norm(Projection):
+    """The modulus, whose gradient at zero is zero."""
+
+    def values(self, x: Tensor) -> Tensor:
+        real, imag = x.split(1, dim=-1)
+        return torch.addcmul(real * real, imag, imag).clamp(min=torch.finfo(x.dtype).tiny).sqrt()
+
+
+class PolyDec(Projection):
+    """Eq. 13: a learned polynomial of the real part a and the imaginary part b, of total degree `order`.
+
+    `weight` holds the coefficients of aⁱbʲ, sorted by i and then by j, so the constant comes first.
+    """
+
+    def __init__(self, order: int) -> None:
+        super().__init__()
+        self.order = order
+        degrees = [i + j for i in range(order + 1) for j in range(order + 1 - i)]
+        # As in a Taylor series, so that high powers do not swamp the first logits.
+        damping = torch.tensor([1 / math.factorial(degree) for degree in degrees])
+        self.weight = nn.Parameter(torch.empty(len(degrees)).uniform_(-0.5, 0.5) * damping)
+
+    def values(self, x: Tensor) -> Tensor:
+        a, b = (part.contiguous() for part in x.split(1, dim=-1))
+        rows = self.weight.split(list(range(self.order + 1, 0, -1)))
+        return _horner([_horner(list(row.unbind()), b) for row in rows], a)
+
+
+def _horner(coefficients: list[Tensor], x: Tensor) -> Tensor:
+    *lower, result = coefficients
+    for coefficient in reversed(lower):
+        result = torch.addcmul(coefficient, result, x)
+    return result
+
+
+class Mlp(Projection):
+    """Eq. 14: a ReLU network from the two parts, through layers of `sizes`, to one value."""
+
+    def __init__(self, sizes: tuple[int, ...]) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(*step) for step in pairwise([2, *sizes, 1]))
+
+    def values(self, x: Tensor) -> Tensor:
+        first, *others = self.layers
+        y = first(x.flatten(0, -2))
+        for layer in others:
+            y = layer(y.relu_())
+        return y.view(*x.shape[:-1], 1)
+
+
+class MeanSoftmax(Projection):
+    """MSoftmax: the mean of the two parts' softmaxes."""
+
+    def combine(self, logits: Tensor) -> Tensor:
+        return torch.logaddexp(*(part.log_softmax(-1) for part in logits.unbind(-1))) - math.log(2)
+
+    def draw(self, noisy: Tensor) -> Tensor:
+        # A draw from a mixture is a draw from one of its members, picked by a coin.
+        real, imag = noisy.argmax(1).unbind(1)
+        return torch.where(torch.rand(len(noisy), device=noisy.device) < 0.5, real, imag)
+
+
+class ProductSoftmax(Projection):
+    """PSoftmax: the product of the two parts' softmaxes, renormalised. That is the softmax of the parts' sum."""
