@@ -163,6 +163,13 @@ def test_byte_order_is_found_without_headers_at_any_scale(scale, order, tmp_path
     assert_holds(read_scene(m.polsarpro(tmp_path, images, header=None, order=order)), T * scale)
 
 
+@pytest.mark.parametrize("order", "<>")
+def test_byte_order_is_found_in_a_scene_that_is_nearly_all_nan(order, tmp_path):
+    images = {name: np.pad(image, ((0, 0), (0, 999)), constant_values=np.nan) for name, image in T_IMAGES.items()}
+    scene = read_scene(m.polsarpro(tmp_path, images, header=None, order=order))
+    assert_holds(scene.cropped(slice(0, 13), slice(0, 9)), T)
+
+
 def test_derived_and_hidden_files_beside_a_scene_are_ignored(tmp_path):
     m.polsarpro(tmp_path / "raw", T_IMAGES | {"T11_db": T_IMAGES["T22"], "._T11": T_IMAGES["T22"]})
     m.geotiffs(tmp_path / "tiff", T_IMAGES | {"T11_db": T_IMAGES["T22"], "labels": T_IMAGES["T22"]})

@@ -60,6 +60,7 @@ def test_a_zero_in_one_channel_is_data_even_if_declared_no_data(tmp_path):
     [
         lambda d: m.t3_folder(d, S, extra=m.MAP_INFO),
         lambda d: m.t3_folder(d, S, extra=m.MAP_INFO.replace("map info", "Map Info"), header=".HDR"),
+        lambda d: m.t3_folder(d, S, extra=m.MAP_INFO.replace(" ", "\N{NO-BREAK SPACE}").replace(",", ",\n")),
         lambda d: m.geotiffs(d, m.by_name(S)),
         lambda d: m.nisar_gcov(d / "a.h5", m.symmetrised_products(S)),
     ],
@@ -77,6 +78,12 @@ def test_uavsar_addresses_pixel_centres(tmp_path):
 def test_polsarpros_dummy_grid_is_no_georeference(tmp_path):
     dummy = "map info = {UTM,1,1,0.0,0.0,1.0,1.0,30,North}\n"
     assert read_scene(m.t3_folder(tmp_path, S, extra=dummy)).georeference() is None
+
+
+def test_an_unreadable_map_grid_is_refused(tmp_path):
+    scene = read_scene(m.t3_folder(tmp_path, S, extra=m.MAP_INFO.replace("10, 10", "ten, ten")))
+    with pytest.raises(InputError, match=r"T11\.bin\.hdr gives its pixels no size"):
+        scene.georeference()
 
 
 TIE_POINTS = {"latitude": np.float32([[52, 52, 52], [51, 51, 51]]), "longitude": np.float32([[4, 5, 6], [4, 5, 6]])}

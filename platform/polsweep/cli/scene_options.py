@@ -44,6 +44,7 @@ def source(scene: str, **given: Any) -> "SceneSource":
     except ValidationError as error:
         problem = error.errors()[0]
         key = str(next((part for part in reversed(problem["loc"]) if part in ("window", "looks", *keys)), ""))
+        key = "window" if (key, problem["type"]) == ("filter", "value_error") else key
         option = f"--{key.replace('_', '-')}: " if key else ""
         raise InputError(option + problem["msg"].removeprefix("Value error, ")) from None
 
@@ -55,9 +56,13 @@ def short_name(scene: str) -> str:
     return f"{path.parent.name}-{name}" if _MATRIX_FOLDER.fullmatch(name) else name
 
 
-def device(name: str) -> str:
+def prepare_device(name: str) -> str:
+    """Tunes this process for computing, and returns the torch device that `name` stands for."""
     import torch
 
+    from polsweep.training.workers import prepare_process
+
+    prepare_process(torch.get_num_threads())
     available = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
     chosen = {"auto": available[:2][-1], "cuda": "cuda:0"}.get(name, name)
     if chosen not in available:
@@ -75,10 +80,17 @@ def progress(tiles: list["Window"]) -> Iterable["Window"]:
 
 
 def _scene_keys(scene: str) -> dict[str, Any]:
+    """A path that exists comes first, then a data set's name, then a shipped job's."""
+    from polsweep.campaign.files import shipped
     from polsweep.data.datasets import DATASETS
 
-    if not Path(scene).exists() and scene.lower().replace("_", "-") in DATASETS:
+    path = Path(scene)
+    if not path.exists() and scene.lower().replace("_", "-") in DATASETS:
         return {"name": scene}
+    if path.suffix.lower() in (".yaml", ".yml") or (not path.exists() and scene in shipped("jobs")):
+        from polsweep.campaign.job import load_job
+
+        return load_job(scene).data.source().model_dump()
     return {"path": scene}
 
 

@@ -98,7 +98,13 @@ def decompose(
     from polsweep.data.opening import open_source
 
     picture = decomposition.decompose(
-        method, open_source(source).scene, out, source, options.device(device), symmetric_cutoff, options.progress
+        method,
+        open_source(source).scene,
+        out,
+        source,
+        options.prepare_device(device),
+        symmetric_cutoff,
+        options.progress,
     )
     typer.echo(f"Wrote {out} and {picture}" + (f", after a {window} × {window} {kind} filter." if window > 1 else "."))
 
@@ -124,7 +130,9 @@ def predict(
     from polsweep.training.prediction import predict_map
 
     classifier = load_classifier(run)
-    picture = predict_map(classifier, opened.scene, out, options.device(device), source.dual_pol, options.progress)
+    picture = predict_map(
+        classifier, opened.scene, out, options.prepare_device(device), source.dual_pol, options.progress
+    )
     typer.echo(f"Wrote {out} and {picture}.")
 
 

@@ -39,7 +39,7 @@ _LAYOUTS = {
         "uint8",
         no_data=0,
         classes=tuple(
-            LabelClass(kind.value, kind.name.lower().replace("_", " "), colour)
+            LabelClass(kind.value, kind.name.lower().replace("_", "-"), colour)
             for kind, colour in zip(CameronClass, _CAMERON_COLOURS, strict=True)
         ),
     ),

@@ -78,7 +78,9 @@ def assemble(
 ) -> Scene:
     """The scene that these planes make up. Where `mask` is zero or NaN, there is no data."""
     by_channel: dict[Channel, Plane] = {}
-    for channel, plane in planes:
+    for named, plane in planes:
+        # A complex plane is whole, even if its name happens to hold a word such as I or RE.
+        channel = Channel(named.element) if plane.is_complex else named
         if channel in by_channel:
             raise InputError(
                 f"{where} holds {channel} twice ({by_channel[channel].file.name} and {plane.file.name}). "
@@ -129,7 +131,7 @@ def _element_reader(
     whole, real, imaginary = (planes.get(Channel(name, part)) for part in ("", "real", "imag"))
     if basis != "S2" and name[1] == name[2] and (power := whole or real):
         return lambda rows, columns: power.read(rows, columns).real
-    if real and imaginary and not (real.is_complex or imaginary.is_complex):
+    if real and imaginary:
         return lambda rows, columns: join_parts(real.read(rows, columns), imaginary.read(rows, columns))
     if whole and whole.is_complex:
         return whole.read

@@ -16,7 +16,7 @@ from polsweep.data.readers.text import Fields, read_text
 from polsweep.errors import InputError
 
 _DATA_TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 6: "c8", 9: "c16", 12: "u2", 13: "u4"}
-_ENTRY = re.compile(r"^([^=;\n]+)=[ \t]*(\{[^}]*\}|.*)", re.MULTILINE)
+_ENTRY = re.compile(r"^([^=;\n]+)=[^\S\n]*(\{[^}]*\}|.*)", re.MULTILINE)
 _MAP_KEYS = ("map info", "projection info", "coordinate system string", "geo points")
 _POLSARPRO_DUMMY_GRID = (1.0, 0.0, 0.0, 0.0, -1.0, 0.0)
 
@@ -66,5 +66,7 @@ class Header:
             lines = ["ENVI", "samples = 1", "lines = 1", "bands = 1", "data type = 4", *entries, ""]
             pixel.with_suffix(".hdr").write_text("\n".join(lines), encoding="utf-8")
             with open_raster(pixel, "ENVI") as raster:
-                place = georeference_of(raster)
+                place, is_flat = georeference_of(raster), raster.transform.is_degenerate
+        if is_flat:
+            raise InputError(f"{self.fields.file} gives its pixels no size in 'map info'. Correct or remove that line.")
         return None if place and place.transform == _POLSARPRO_DUMMY_GRID else place

@@ -66,7 +66,8 @@ def geotiff_planes(file: Path, bands: Sequence[str] | None) -> tuple[list[tuple[
     elif any(described):
         named = [(channel, plane) for channel, plane in zip(described, planes, strict=True) if channel]
     elif of_file and raster.count == 2 and not planes[0].is_complex:
-        _check_in_phase(planes[0])
+        for plane in planes:
+            _check_signed(plane)
         named = [(of_file._replace(part=part), plane) for part, plane in zip(("real", "imag"), planes, strict=True)]
     else:
         raise InputError(f"{file} has {raster.count} {raster.dtypes[0]} band(s) without names. {BAND_HELP}")
@@ -86,12 +87,12 @@ def _plane(raster: DatasetReader, file: Path, index: int) -> Plane:
     return plane.without(raster.nodatavals[index - 1]).scaled(raster.scales[index - 1], raster.offsets[index - 1])
 
 
-def _check_in_phase(first: Plane) -> None:
-    """Two unnamed bands could also be amplitude and phase; unlike I, an amplitude is never negative."""
-    height, width = first.shape
-    sample = first.read(slice(height // 2, min(height // 2 + _SAMPLE_SIDE, height)), slice(0, width))
-    if (sample > 0).any() and not (sample < 0).any():
+def _check_signed(plane: Plane) -> None:
+    """Two unnamed bands could also be amplitude and phase, or decibels; I and Q each take both signs."""
+    height, width = plane.shape
+    sample = plane.read(slice(height // 2, min(height // 2 + _SAMPLE_SIDE, height)), slice(0, width))
+    if (sample > 0).any() != (sample < 0).any():
         raise InputError(
-            f"The two bands of {first.file} do not look like I and Q: the first is never negative. "
+            f"The two bands of {plane.file} do not look like I and Q: one never changes sign. "
             "If they are amplitude and phase, export complex samples instead."
         )

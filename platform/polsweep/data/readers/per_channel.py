@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from polsweep.data.georeference import Georeference
+from polsweep.data.outputs import is_own_output
 from polsweep.data.readers.arrays import plane_of
-from polsweep.data.readers.channels import Channel, assemble, other_words, recognise
+from polsweep.data.readers.channels import BAND_HELP, Channel, assemble, other_words, recognise
 from polsweep.data.readers.planes import Plane, files_in
 from polsweep.data.readers.stored_arrays import npy_array
 from polsweep.data.scene import Scene
@@ -18,7 +19,7 @@ TIFF_SUFFIXES = (".tif", ".tiff")
 def channel_files(folder: Path) -> list[Path]:
     """The GeoTIFFs whose names say which channel they hold or, if there are none, such .npy files."""
     named = [path for path in files_in(folder) if recognise(path.stem)]
-    tiffs = [path for path in named if path.suffix.lower() in TIFF_SUFFIXES]
+    tiffs = [path for path in named if path.suffix.lower() in TIFF_SUFFIXES and not is_own_output(path)]
     return tiffs or [path for path in named if path.suffix.lower() == ".npy"]
 
 
@@ -56,7 +57,9 @@ def _open_files(files: list[Path], where: Path, bands: Sequence[str] | None) -> 
             places |= {place: file} if place and place not in places else {}
         elif channel := recognise(file.stem):
             if len((array := npy_array(file)).shape) != 2:
-                raise InputError(f"{file} holds an array of shape {array.shape}, but one channel is (H, W).")
+                raise InputError(
+                    f"{file} holds an array of shape {array.shape}, but one channel is (H, W). {BAND_HELP}"
+                )
             planes.append((channel, plane_of(array, file)))
     if len({place.transform for place in places}) > 1:
         names = " and ".join(file.name for file in places.values())

@@ -116,4 +116,5 @@ def _exponent_spread(planes: list[tuple[Channel, Plane]]) -> float:
             samples = plane.read(slice(row, row + 1), slice(0, width)).real.astype(np.float32)
             bits = samples.view(np.uint32)
             exponents.append(((bits[bits << 1 != 0] >> 23) & 0xFF).astype(np.int32) - 127)
-    return float(np.square(np.concatenate(exponents)).sum())
+    # Clipped, so that a NaN weighs the same in either order, however much of the scene it fills.
+    return float(np.square(np.concatenate(exponents).clip(max=127)).sum())

@@ -1,5 +1,6 @@
 """The small text files that describe binary ones: config.txt, ENVI headers and annotations."""
 
+import re
 from collections.abc import Iterable
 from math import isinf
 from pathlib import Path
@@ -23,7 +24,7 @@ class Fields:
         self.file = file
         self._values: dict[str, list[str]] = {}
         for key, value in entries:
-            self._values.setdefault(" ".join(key.lower().split()), []).append(value.strip())
+            self._values.setdefault(" ".join(key.lower().split()), []).append(re.sub(r"\s", " ", value).strip())
 
     def __contains__(self, key: str) -> bool:
         return key.lower() in self._values

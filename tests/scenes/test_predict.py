@@ -1,0 +1,115 @@
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import rasterio
+import torch
+from PIL import Image
+
+from polsweep.data.labelled import load_labelled_scene
+from polsweep.data.labels import index_classes, read_label_map
+from polsweep.data.splits import Split
+from polsweep.errors import InputError
+from polsweep.training.checkpoint import load_classifier
+from polsweep.training.folder import RunFolder
+from polsweep.training.loop import Run
+from polsweep.training.settings import RunSettings
+from scenes import miniatures as m
+
+pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+
+# Odd bounce on the left, and even bounce on the right.
+NUMBERS = np.tile(np.repeat([3, 40], 9), (21, 1))
+S = m.random_scattering(NUMBERS.shape) / 900
+S[..., 3] += S[..., 0] * np.where(NUMBERS == 3, 3, -3)
+S[8:11, 5] = 0
+
+
+def train(folder, patch_size=4, **data):
+    data |= {
+        "path": m.t3_folder(folder / "T3", S),
+        "labels": m.npy(folder / "gt.npy", NUMBERS),
+        "patch_size": patch_size,
+    }
+    settings = RunSettings(data=data, model={"blocks": 1}, train={"epochs": 4, "lr": 0.01, "batch_size": 16})
+    scene = load_labelled_scene(settings.data)
+    pixels = np.flatnonzero(scene.labels >= 0)
+    Run(settings, scene, Split(pixels[::2], pixels[:0], pixels), RunFolder(folder / "run")).finish()
+    return folder / "run", scene
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("trained"), classes={40: {"name": "<town> & co", "colour": "#ff0080"}})[0]
+
+
+def bands(file):
+    with rasterio.open(file) as raster:
+        return raster.read()
+
+
+def test_a_fresh_process_without_ray_maps_a_scene_in_another_basis(run, tmp_path):
+    script = "import sys; sys.modules['ray'] = sys.modules['mlflow'] = None; from polsweep.cli.app import main; main()"
+    scene, out = m.geotiffs(tmp_path / "S2", m.by_name(S)), tmp_path / "map.tif"
+    subprocess.run([sys.executable, "-c", script, "predict", run, scene, "--out", out], check=True)
+    with rasterio.open(out) as raster:
+        (numbers, confidence), valid = raster.read(), S.any(-1)
+        assert (raster.transform, raster.crs.to_epsg(), raster.nodata) == (m.GRID, 32631, 0)
+        assert (raster.colormap(1)[40], raster.tags()["CLASS_40"]) == ((255, 0, 128, 255), "<town> & co")
+    assert (numbers == NUMBERS)[valid].mean() > 0.9
+    assert confidence[valid].min() >= 50 and confidence.max() <= 100
+    assert not numbers[~valid].any() and not confidence[~valid].any()
+    np.testing.assert_array_equal(Image.open(out.with_suffix(".png")), numbers)
+    assert [entry.value for entry in index_classes(read_label_map(out))[1]] == [3, 40]
+
+
+@pytest.mark.parametrize(
+    "data", [{"patch_size": 5}, {"patch_size": 8, "filter": "refined-lee"}, {"multilook": [2, 1], "dual_pol": "HH-VV"}]
+)
+def test_tiles_give_what_the_run_gave_on_the_whole_scene(polsweep, tmp_path, monkeypatch, data):
+    run, scene = train(tmp_path, **data)
+    monkeypatch.setattr("polsweep.training.prediction._TILE_SHAPE", (5, 4))
+    polsweep("predict", run / "model.pt", "T3", "--out", "map.tif")
+    tested, (numbers, confidence) = np.load(run / "predictions.npz"), bands("map.tif").reshape(2, -1)
+    np.testing.assert_array_equal(numbers[tested["items"]], np.array([3, 40])[tested["predicted"]])
+    whole = load_classifier(run).probabilities(torch.from_numpy(scene.matrices), torch.from_numpy(tested["items"]))
+    np.testing.assert_allclose(confidence[tested["items"]], 100 * whole.amax(1), atol=0.501)
+
+
+@pytest.mark.parametrize(
+    ("values", "written", "no_data"),
+    [((0, 1), (0, 1), 255), ((0, 255), (0, 255), 65535), ((7, 1000), (7, 1000), 0), ((-4, 70000), (1, 2), 0)],
+)
+def test_any_class_numbers_get_a_colour_table(polsweep, run, tmp_path, values, written, no_data):
+    classifier = load_classifier(run)
+    classifier.classes = tuple(
+        replace(entry, value=value) for entry, value in zip(classifier.classes, values, strict=True)
+    )
+    classifier.save(tmp_path / "model.pt")
+    polsweep("predict", "model.pt", run.parent / "T3", "--out", "map.tif")
+    with rasterio.open("map.tif") as raster:
+        assert (raster.nodata, set(raster.read(1).ravel())) == (no_data, {no_data, *written})
+        assert raster.colormap(1)[written[1]] == (255, 0, 128, 255)
+    assert Image.open("map.png").convert("RGBA").getpixel((17, 0)) == (255, 0, 128, 255)
+
+
+def test_dual_pol_for_a_quad_pol_model_is_refused(polsweep, run, tmp_path):
+    scene = m.geotiffs(tmp_path / "dual", {"HH": S[..., 0], "HV": S[..., 1]})
+    with pytest.raises(InputError, match="trained on quad-pol data, and this scene is dual-pol"):
+        polsweep("predict", run, scene, "--out", "map.tif")
+
+
+def test_quad_pol_for_a_dual_pol_model_is_converted_once_the_pair_is_known(polsweep, tmp_path):
+    run, _ = train(tmp_path, dual_pol="HH-VV")
+    polsweep("predict", run, m.geotiffs(tmp_path / "dual", {"HH": S[..., 0], "VV": S[..., 3]}), "--out", "dual.tif")
+    with pytest.raises(InputError, match="HH-VV is needed, and this scene has only HH and HV"):
+        polsweep("predict", run, m.geotiffs(tmp_path / "other", {"HH": S[..., 0], "HV": S[..., 1]}), "--out", "a.tif")
+    classifier = load_classifier(run)
+    classifier.preprocessing = {}  # As if trained on a C2 folder.
+    classifier.save(run / "model.pt")
+    with pytest.raises(InputError, match="--dual-pol"):
+        polsweep("predict", run, "T3", "--out", "quad.tif")
+    polsweep("predict", run, "T3", "--dual-pol", "HH,VV", "--out", "quad.tif")
+    np.testing.assert_array_equal(bands("quad.tif")[0], bands("dual.tif")[0])
