@@ -31,8 +31,10 @@ class Block(nn.Module):
         self.second_activation = Activation(out_channels, options.is_complex, normalise)
         self.shortcut = CircularConv2d(in_channels, out_channels, 1, options.is_complex, bias=False)
 
-    def forward(self, z: Tensor) -> Tensor:
-        return self.second_activation(self.second(self.first_activation(self.first(z))), self.shortcut(z))
+    def forward(self, z: Tensor, shortcut: Tensor | None = None) -> Tensor:
+        """A caller that has a cheaper way to `self.shortcut(z)` passes its result."""
+        shortcut = self.shortcut(z) if shortcut is None else shortcut
+        return self.second_activation(self.second(self.first_activation(self.first(z))), shortcut)
 
 
 def _projection(options: PolyphaseOptions) -> Projection:
@@ -62,6 +64,9 @@ class Halving(NamedTuple):
     sampler: Sampler
     features: Tensor
     weights: Tensor
+
+    def undo(self, z: Tensor) -> Tensor:
+        return self.sampler.restore(z, self.weights, self.features.shape[2:])
 
 
 class Encoder(nn.Module):
@@ -99,9 +104,13 @@ class Decoder(nn.Module):
         self.output = CircularConv2d(options.widths[0], out_channels, 1, options.is_complex)
 
     def forward(self, z: Tensor, halvings: list[Halving]) -> Tensor:
-        for block, (sampler, features, weights) in zip(self.blocks, reversed(halvings), strict=True):
-            z = sampler.restore(z, weights, features.shape[2:])
-            z = block(concatenate([features, z]) if self.skips else z)
+        for block, halving in zip(self.blocks, reversed(halvings), strict=True):
+            assert isinstance(block, Block)
+            if self.skips:
+                z = block(concatenate([halving.features, halving.undo(z)]))
+            else:
+                # A 1×1 layer commutes with upsampling, and costs a quarter before it.
+                z = block(halving.undo(z), halving.undo(block.shortcut(z)))
         return self.output(z)
 
 

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from polsweep.nn import cpu
 from polsweep.nn.norm import Affine, FullGainBatchNorm2d
 from polsweep.nn.parts import from_parts, to_parts
 
@@ -15,6 +16,10 @@ def rectify(x: Tensor, matrix: Tensor | None, offset: Tensor | None, residual: T
 
     The activation is modReLU with the scalar `offset`, or ReLU if there is none.
     """
+    if offset is not None and cpu.serves(x):
+        from polsweep.nn.cpu import activation
+
+        return activation.rectify(x, matrix, offset, residual, SMALLEST_MODULUS**2)
     y = x if matrix is None else Affine.apply(x, matrix)
     if offset is None:
         y = y.relu()

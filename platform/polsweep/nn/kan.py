@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from polsweep.nn import cpu, spline
-from polsweep.nn.parts import from_parts, real_matrix, to_parts
+from polsweep.nn.parts import from_parts, real_weight, require_channels, to_parts
 from polsweep.nn.spline import Grid
 
 
@@ -40,7 +40,7 @@ class KanConv2d(nn.Module):
     def weight(self) -> Tensor:
         """The real (kernel height, kernel width, inputs, 1 + coefficients, outputs) weight on alternating parts."""
         functions = torch.cat([self.silu_weight, self.spline_scale * self.coefficients], dim=-2)
-        return real_matrix(functions[0], functions[1], in_axis=2) if self.is_complex else functions[0]
+        return real_weight(functions)
 
     def forward(self, z: Tensor) -> Tensor:
         return self.forward_joined([z])
@@ -49,10 +49,7 @@ class KanConv2d(nn.Module):
         """The output for `pieces` joined along their channels, without the copy that joining them takes."""
         inputs, weight = [to_parts(z) for z in pieces], self.weight()
         # The CPU kernels index without checks, so nothing of another shape or type may reach them.
-        found = sum(z.shape[1] for z in pieces)
-        if found != self.in_channels or any(z.is_complex() != self.is_complex for z in pieces):
-            domain = "complex" if self.is_complex else "real"
-            raise ValueError(f"expected {self.in_channels} {domain} channels, got {found} of {pieces[0].dtype}")
+        require_channels(pieces, self.in_channels, self.is_complex)
         convolve = spline.kan_conv2d
         if all(map(cpu.serves, [weight, *inputs])):
             from polsweep.nn.cpu.kan import kan_conv2d as convolve

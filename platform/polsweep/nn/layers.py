@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from polsweep.nn import circular
-from polsweep.nn.parts import from_parts, real_matrix, to_parts
+from polsweep.nn.parts import from_parts, real_weight, require_channels, to_parts
 
 
 class Conv2d(nn.Module):
@@ -24,12 +24,8 @@ class Conv2d(nn.Module):
         self.weight = nn.Parameter(torch.empty(parts, *kernel_size, in_channels, out_channels).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(out_channels * parts).uniform_(-bound, bound))
 
-    def real_weight(self) -> Tensor:
-        """The real (kernel height, kernel width, inputs, outputs) weight on alternating parts."""
-        return real_matrix(self.weight[0], self.weight[1], in_axis=2) if self.is_complex else self.weight[0]
-
     def forward(self, z: Tensor) -> Tensor:
-        weight = self.real_weight().permute(3, 2, 0, 1)
+        weight = real_weight(self.weight).permute(3, 2, 0, 1)
         y = F.conv2d(to_parts(z).permute(0, 3, 1, 2), weight, self.bias, padding=self.padding)
         return from_parts(y.permute(0, 2, 3, 1), self.is_complex)
 
@@ -49,7 +45,10 @@ class CircularConv2d(Conv2d):
             self.register_parameter("bias", None)
 
     def forward(self, z: Tensor) -> Tensor:
-        return from_parts(circular.convolve(to_parts(z), self.real_weight(), self.bias), self.is_complex)
+        # The CPU kernels index without checks, so nothing of another shape or type may reach them.
+        require_channels([z], self.weight.shape[3], self.is_complex)
+        y = circular.convolve(to_parts(z), self.weight, self.bias, exact_shifts=not self.training)
+        return from_parts(y, self.is_complex)
 
 
 class PReLU(nn.Module):

@@ -20,6 +20,14 @@ def from_parts(x: Tensor, is_complex: bool) -> Tensor:
     return last.permute(0, 3, 1, 2)
 
 
+def require_channels(pieces: list[Tensor], channels: int, is_complex: bool) -> None:
+    """Raise unless the (N, C, H, W) `pieces` hold `channels` channels between them, all complex or all real."""
+    found = sum(z.shape[1] for z in pieces)
+    if found != channels or any(z.is_complex() != is_complex for z in pieces):
+        domain = "complex" if is_complex else "real"
+        raise ValueError(f"expected {channels} {domain} channels, got {found} of {pieces[0].dtype}")
+
+
 def concatenate(tensors: list[Tensor]) -> Tensor:
     """Join (N, C, H, W) tensors along their channels."""
     return from_parts(torch.cat([to_parts(z) for z in tensors], dim=3), tensors[0].is_complex())
@@ -37,3 +45,8 @@ def real_matrix(real: Tensor, imag: Tensor, in_axis: int) -> Tensor:
     """
     from_real, from_imag = torch.stack([real, imag], -1), torch.stack([-imag, real], -1)
     return torch.stack([from_real, from_imag], in_axis + 1).flatten(in_axis, in_axis + 1).flatten(-2)
+
+
+def real_weight(weight: Tensor) -> Tensor:
+    """A (parts, height, width, inputs, ..., outputs) weight as one on alternating parts, without the first axis."""
+    return real_matrix(weight[0], weight[1], in_axis=2) if len(weight) == 2 else weight[0]

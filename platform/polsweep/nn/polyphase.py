@@ -10,8 +10,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from polsweep.errors import InputError
-from polsweep.nn.circular import low_pass, wrap
+from polsweep.nn.circular import crop, low_pass, wrap
 from polsweep.nn.parts import from_parts, to_parts
+from polsweep.nn.phases import Blend, Spread, as_phases
 from polsweep.nn.projections import Projection
 
 _NEGLIGIBLE_LOGIT = -40.0
@@ -24,46 +25,42 @@ class Sampler(nn.Module):
         super().__init__()
         self.smooth = smooth
 
-    def select(self, phases: Tensor, is_complex: bool) -> Tensor:
-        """The (N, 4) weights of real (N, 4, H/2, W/2, parts·C) phases."""
+    def select(self, x: Tensor, is_complex: bool) -> Tensor:
+        """The (N, 4) weights for the phases of real (N, H, W, parts·C)."""
         raise NotImplementedError
 
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
         """`z` at half its resolution, and the (N, 4) weights that its phases got."""
         x = low_pass(to_parts(z)) if self.smooth else to_parts(z)
         x = wrap(x, (0, x.shape[1] % 2), (0, x.shape[2] % 2))
-        images, height, width, channels = x.shape
-        cells = x.reshape(images, height // 2, 2, width // 2, 2, channels)
-        phases = cells.permute(0, 2, 4, 1, 3, 5).flatten(1, 2).contiguous()
-        weights = self.select(phases, z.is_complex()).to(x.dtype)
-        return from_parts((weights[:, :, None, None, None] * phases).sum(1), z.is_complex()), weights
+        weights = self.select(x, z.is_complex()).to(x.dtype)
+        return from_parts(Blend.apply(x, weights), z.is_complex()), weights
 
     def restore(self, z: Tensor, weights: Tensor, size: tuple[int, ...]) -> Tensor:
         """Undo a halving that took an image of `size` (H, W) and gave these `weights`."""
-        cells = to_parts(z)[:, :, None, :, None] * weights.view(len(z), 1, 2, 1, 2, 1)
-        x = cells.flatten(3, 4).flatten(1, 2)
+        x = Spread.apply(to_parts(z), weights)
         x = low_pass(x, gain=4) if self.smooth else x
-        return from_parts(x[:, : size[0], : size[1]], z.is_complex())
+        return from_parts(crop(x, *size), z.is_complex())
 
 
 class FixedSampler(Sampler):
     """The baselines that ignore shifts: plain striding, or LPF if `smooth`. Both double by bilinear interpolation."""
 
-    def select(self, phases: Tensor, is_complex: bool) -> Tensor:
-        return F.one_hot(torch.full((len(phases),), 3 if self.smooth else 0, device=phases.device), 4)
+    def select(self, x: Tensor, is_complex: bool) -> Tensor:
+        return F.one_hot(torch.full((len(x),), 3 if self.smooth else 0, device=x.device), 4)
 
     def restore(self, z: Tensor, weights: Tensor, size: tuple[int, ...]) -> Tensor:
         x = F.interpolate(to_parts(z).permute(0, 3, 1, 2), scale_factor=2, mode="bilinear")
-        return from_parts(x.permute(0, 2, 3, 1)[:, : size[0], : size[1]], z.is_complex())
+        return from_parts(crop(x.permute(0, 2, 3, 1), *size), z.is_complex())
 
 
 class AdaptiveSampler(Sampler):
     """APS: the phase of largest L2 norm."""
 
-    def select(self, phases: Tensor, is_complex: bool) -> Tensor:
+    def select(self, x: Tensor, is_complex: bool) -> Tensor:
         # Pixels are summed in float64, so that their order, which a shift changes, cannot change the choice.
-        energy = torch.linalg.vector_norm(phases.detach(), dim=4).double().square().sum((2, 3))
-        return F.one_hot(energy.argmax(1), 4)
+        energy = torch.linalg.vector_norm(x.detach(), dim=3, keepdim=True).double().square()
+        return F.one_hot(as_phases(energy).sum((3, 4, 5)).flatten(1).argmax(1), 4)
 
 
 class LearnedSampler(Sampler):
@@ -81,14 +78,14 @@ class LearnedSampler(Sampler):
         self.entropy_sum: Tensor | float = 0.0
         self.samples = 0
 
-    def select(self, phases: Tensor, is_complex: bool) -> Tensor:
-        ratings = self.scorer(from_parts(phases.flatten(0, 1), is_complex))
-        scores = self.projection.pooled(ratings).unflatten(0, (len(phases), 4))
+    def select(self, x: Tensor, is_complex: bool) -> Tensor:
+        ratings = self.scorer(from_parts(as_phases(x).flatten(0, 2), is_complex))
+        scores = self.projection.pooled(ratings).unflatten(0, (len(x), 4))
         logits = self.projection.combine(scores.detach())
         if not self.training:
             return F.one_hot(logits.argmax(1), 4)
         self.entropy_sum = self.entropy_sum + torch.special.entr(logits.softmax(1)).sum()
-        self.samples += len(phases)
+        self.samples += len(x)
         noisy = scores - torch.empty_like(scores).exponential_().log()
         sharpened = self.projection.combine(noisy / self.temperature).log_softmax(1)
         # Vanishing weights become exact zeros, because denormal numbers slow a processor many times over.

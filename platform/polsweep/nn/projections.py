@@ -10,6 +10,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from polsweep.nn import cpu
 from polsweep.nn.parts import to_parts
 
 
@@ -50,6 +51,10 @@ class Norm(Projection):
     """The modulus, whose gradient at zero is zero."""
 
     def values(self, x: Tensor) -> Tensor:
+        if cpu.serves(x):
+            from polsweep.nn.cpu import projections
+
+            return projections.modulus(x)
         real, imag = x.split(1, dim=-1)
         return torch.addcmul(real * real, imag, imag).clamp(min=torch.finfo(x.dtype).tiny).sqrt()
 
@@ -69,6 +74,10 @@ class PolyDec(Projection):
         self.weight = nn.Parameter(torch.empty(len(degrees)).uniform_(-0.5, 0.5) * damping)
 
     def values(self, x: Tensor) -> Tensor:
+        if cpu.serves(x):
+            from polsweep.nn.cpu import projections
+
+            return projections.polynomial(x, self.weight, self.order)
         a, b = (part.contiguous() for part in x.split(1, dim=-1))
         rows = self.weight.split(list(range(self.order + 1, 0, -1)))
         return _horner([_horner(list(row.unbind()), b) for row in rows], a)
@@ -89,6 +98,10 @@ class Mlp(Projection):
         self.layers = nn.ModuleList(nn.Linear(*step) for step in pairwise([2, *sizes, 1]))
 
     def values(self, x: Tensor) -> Tensor:
+        if cpu.serves(x):
+            from polsweep.nn.cpu import projections
+
+            return projections.perceptron(x, [(layer.weight, layer.bias) for layer in self.layers])
         first, *others = self.layers
         y = first(x.flatten(0, -2))
         for layer in others:

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from itertools import pairwise
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,6 +24,17 @@ _HAS_NUMBA = find_spec("numba") is not None
 def serves(tensor: Tensor) -> bool:
     """Whether these kernels can take `tensor`; the layers' torch formulas take all others."""
     return _HAS_NUMBA and tensor.is_cpu and tensor.dtype == torch.float32 and not torch.compiler.is_compiling()
+
+
+def flat(tensor: Tensor) -> np.ndarray:
+    """The elements in order. It shares the memory of a contiguous tensor, and copies any other."""
+    return tensor.detach().contiguous().view(-1).numpy()
+
+
+def padded(tensor: Tensor, multiple: int) -> np.ndarray:
+    """`flat`, with zeros after it if its length is no multiple of `multiple`."""
+    missing = -tensor.numel() % multiple
+    return np.pad(flat(tensor), (0, missing)) if missing else flat(tensor)
 
 
 @cache

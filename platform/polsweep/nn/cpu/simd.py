@@ -5,7 +5,7 @@ flat offsets, unchecked. Numba's cache does not notice edits to this file: touch
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -46,8 +46,16 @@ def _piece_addresses(builder: Any, start: Any, vector: Vector) -> list[Any]:
     ]
 
 
-def _pick(builder: Any, piece: Any, lanes: list[int]) -> Any:
-    return builder.shuffle_vector(piece, piece, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
+def pick(builder: Any, piece: Any, lanes: Sequence[int], following: Any = None) -> Any:
+    """Emit the vector of these `lanes` of `piece`, whose numbering goes on into `following`."""
+    order = ir.Constant(ir.VectorType(_INT, len(lanes)), list(lanes))
+    return builder.shuffle_vector(piece, piece if following is None else following, order)
+
+
+def splat(builder: Any, number: Any, lanes: int) -> Any:
+    """Emit a vector that holds a float32 in every lane."""
+    first = builder.insert_element(ir.Constant(ir.VectorType(_FLOAT, 4), ir.Undefined), number, _INT(0))
+    return pick(builder, first, [0] * lanes)
 
 
 @intrinsic
@@ -85,18 +93,57 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
     return types.void(array, offset, value), build
 
 
+def deinterleave(builder: Any, pairs: Any) -> list[Any]:
+    """Emit the even and the odd lanes of a vector."""
+    return [pick(builder, pairs, range(part, pairs.type.count, 2)) for part in (0, 1)]
+
+
+def interleave(builder: Any, even: Any, odd: Any) -> Any:
+    """The inverse of `deinterleave`."""
+    lanes = even.type.count
+    return pick(builder, even, [lane + part * lanes for lane in range(lanes) for part in (0, 1)], odd)
+
+
+def _pair_address(context: Any, builder: Any, signature: Any, args: Any, vector: Vector) -> Any:
+    (lanes,) = vector.pieces
+    return builder.bitcast(_address(context, builder, signature, args), ir.VectorType(_FLOAT, 2 * lanes).as_pointer())
+
+
+@intrinsic(prefer_literal=True)
+def load_complex(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
+    """The real and the imaginary parts of 4, 8 or 16 complex numbers whose parts alternate."""
+    vector = Vector(lanes.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        parts = deinterleave(builder, builder.load(_pair_address(context, builder, signature, args, vector), align=4))
+        return cgutils.pack_array(builder, [cgutils.pack_struct(builder, [part]) for part in parts])
+
+    return types.UniTuple(vector, 2)(array, offset, lanes), build
+
+
+@intrinsic
+def store_complex(_: Any, array: Any, offset: Any, real: Any, imag: Any) -> Any:
+    """The inverse of `load_complex`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pairs = interleave(builder, *(builder.extract_value(part, 0) for part in args[2:]))
+        builder.store(pairs, _pair_address(context, builder, signature, args, real), align=4)
+
+    return types.void(array, offset, real, imag), build
+
+
 @intrinsic
 def total(_: Any, value: Any) -> Any:
     """The sum of the lanes."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         fours = [
-            _pick(builder, piece, list(range(start, start + 4)))
+            pick(builder, piece, list(range(start, start + 4)))
             for piece in cgutils.unpack_tuple(builder, args[0])
             for start in range(0, piece.type.count, 4)
         ]
         four = reduce(builder.fadd, fours)
-        two = builder.fadd(four, _pick(builder, four, [2, 3, 2, 3]))
+        two = builder.fadd(four, pick(builder, four, [2, 3, 2, 3]))
         return builder.fadd(builder.extract_element(two, _INT(0)), builder.extract_element(two, _INT(1)))
 
     return types.float32(value), build
@@ -110,9 +157,7 @@ def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
         def pieces(value: Any, kind: Any) -> list[Any]:
             if kind == vector:
                 return cgutils.unpack_tuple(builder, value)
-            blank = ir.Constant(ir.VectorType(_FLOAT, 4), ir.Undefined)
-            first = builder.insert_element(blank, context.cast(builder, value, kind, types.float32), _INT(0))
-            return [_pick(builder, first, [0] * size) for size in vector.pieces]
+            return [splat(builder, context.cast(builder, value, kind, types.float32), size) for size in vector.pieces]
 
         operands = zip(*map(pieces, args, kinds), strict=True)
         return cgutils.pack_struct(builder, [emit(builder, *operand) for operand in operands])
@@ -120,13 +165,25 @@ def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
     return vector(*kinds), build
 
 
-@intrinsic
-def floor(_: Any, value: Any) -> Any:
+def _llvm_function(name: str) -> Any:
     def emit(builder: Any, x: Any) -> Any:
-        kind, name = ir.FunctionType(x.type, [x.type]), f"llvm.floor.v{x.type.count}f32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [x])
+        kind, symbol = ir.FunctionType(x.type, [x.type]), f"llvm.{name}.v{x.type.count}f32"
+        return builder.call(cgutils.get_or_insert_function(builder.module, kind, symbol), [x])
 
-    return _lanewise(emit, value)
+    return intrinsic(lambda _, value: _lanewise(emit, value))
+
+
+floor, sqrt = _llvm_function("floor"), _llvm_function("sqrt")
+
+
+@intrinsic
+def zero_unless_above(_: Any, value: Any, test: Any, limit: Any) -> Any:
+    """`value`, but zero where `test` ≤ `limit`. A NaN in `test` keeps the value, so that divergence shows."""
+
+    def emit(builder: Any, value: Any, test: Any, limit: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<=", test, limit), ir.Constant(value.type, 0.0), value)
+
+    return _lanewise(emit, value, test, limit)
 
 
 @intrinsic

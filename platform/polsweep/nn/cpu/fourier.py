@@ -1,0 +1,182 @@
+"""Complex circular convolution by tiled DFTs, as a differentiable function of tensors.
+
+On 8×8 tiles, with three real products for a complex one, a 3×3 kernel costs 4.7 real products per pixel and pair of
+channels, where the direct sum costs 36. The backward pass works on conjugate gradients, for which every map is the
+plain transpose of the forward one.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from polsweep.nn.cpu import flat, in_parallel
+from polsweep.nn.cpu.codelets import LANES
+from polsweep.nn.cpu.fourier_kernels import analyse, multiply, synthesise
+from polsweep.nn.cpu.fourier_plan import CACHE_LINE, Plan, Side, make_plan
+
+# Weights are transformed 12 planes by 2048 weights at a time, which reads and writes few streams, all in cache.
+_PLANE_GROUP, _WEIGHT_RUN = 12, 2048
+
+
+def _room(size: int) -> np.ndarray:
+    return torch.empty(size, dtype=torch.float32).numpy()  # torch aligns it to a cache line
+
+
+def _panel(columns: int) -> int:
+    return LANES if columns % (2 * LANES) else 2 * LANES
+
+
+def _matrices(array: np.ndarray, depth: int, columns: int) -> tuple[np.ndarray, int, int, int]:
+    """`array` as an operand of `multiply`: (depth, columns) matrices, each stored panel by panel."""
+    return array, depth * columns + CACHE_LINE, _panel(columns), depth
+
+
+def _in_panels(array: np.ndarray, depth: int, columns: int) -> Tensor:
+    """The same matrices as a (count, depth, panels, panel width) view."""
+    matrices = torch.from_numpy(array).view(-1, depth * columns + CACHE_LINE)[:, :-CACHE_LINE]
+    return matrices.unflatten(1, (-1, depth, _panel(columns))).transpose(1, 2)
+
+
+def _factors(plan: Plan, weight: Tensor) -> tuple[np.ndarray, int, int, int]:
+    """The spectrum of a (2·taps², depth, columns) weight."""
+    taps, depth, columns = weight.shape
+    size = depth * columns
+    stride = size + CACHE_LINE
+    packed, spectrum = _room(taps * stride), _room(plan.planes * stride)
+    _in_panels(packed, depth, columns).copy_(weight.unflatten(2, (-1, _panel(columns))))
+    matrix = (plan.to_factors.ravel(), _PLANE_GROUP * taps, taps, 1)
+
+    def work(first: int, last: int) -> None:
+        for start in range(0, size, _WEIGHT_RUN)[first:last]:
+            source, target = (packed[start:], 0, stride, 1), (spectrum[start:], _PLANE_GROUP * stride, stride, 1)
+            shape = (_PLANE_GROUP, taps, min(_WEIGHT_RUN, size - start))
+            multiply(matrix, source, target, plan.planes // _PLANE_GROUP, *shape, False)
+
+    in_parallel(work, -(-size // _WEIGHT_RUN))
+    return _matrices(spectrum, depth, columns)
+
+
+def _weight_gradient(plan: Plan, products: np.ndarray, depth: int, columns: int) -> Tensor:
+    """The (2·taps², depth, columns) gradient that the summed products of a backward pass stand for."""
+    taps, size = plan.to_gradient.shape[1], depth * columns
+    stride = size + CACHE_LINE
+    packed = torch.zeros(taps * stride, dtype=torch.float32).numpy()
+    matrix = (plan.to_gradient.ravel(), _PLANE_GROUP * taps, 1, taps)
+    for start in range(0, size, _WEIGHT_RUN):
+        source, target = (products[start:], _PLANE_GROUP * stride, stride, 1), (packed[start:], 0, stride, 1)
+        shape = (taps, _PLANE_GROUP, min(_WEIGHT_RUN, size - start))
+        multiply(matrix, source, target, plan.planes // _PLANE_GROUP, *shape, True)
+    return _in_panels(packed, depth, columns).flatten(2)
+
+
+def _chunks(plan: Plan, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+    """For each chunk of these images: its first band, the band after its last, and its number of tiles."""
+    for first in range(start * plan.rows.tiles, stop * plan.rows.tiles, plan.chunk_bands):
+        last = min(first + plan.chunk_bands, stop * plan.rows.tiles)
+        yield first, last, (last - first) * plan.columns.tiles
+
+
+class _Spectrum:
+    """One thread's room for the spectrum of a chunk."""
+
+    def __init__(self, plan: Plan, side: Side) -> None:
+        self.side, self.values, band = side, _room(plan.planes * side.plane), _room(side.band_size)
+        self.for_transform = (self.values, band, side.transform)
+        self.by_tile = (self.values, side.plane, side.stride, 1)
+        self.by_channel = (self.values, side.plane, 1, side.stride)
+
+    def mean_point(self, tiles: int, channels: int) -> np.ndarray:
+        """The (3, tiles, channels) planes at frequency zero."""
+        planes = self.values[: 3 * self.side.plane].reshape(3, -1)[:, : tiles * self.side.stride]
+        return planes.reshape(3, tiles, -1)[..., :channels]
+
+
+class _Convolve(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        _, taps, _, inputs, outputs = weight.shape
+        images, height, width, _ = x.shape
+        ctx.plan = plan = make_plan(images, height, width, taps, inputs, outputs)
+        ctx.save_for_backward(x, weight)
+        y = x.new_empty(images, plan.rows.padded, plan.columns.padded, 2 * outputs)
+        source, target, factors = flat(x), flat(y), _factors(plan, weight.detach().flatten(0, 2))
+        real, imag = flat(bias).reshape(outputs, 2).T
+        offsets = np.stack([real, np.zeros_like(real), real + imag])[:, None]
+
+        def work(start: int, stop: int) -> None:
+            left, right = _Spectrum(plan, plan.inputs), _Spectrum(plan, plan.outputs)
+            for first, last, tiles in _chunks(plan, start, stop):
+                analyse(source, *left.for_transform, first, last, 1.0)
+                multiply(left.by_tile, factors, right.by_tile, plan.planes, tiles + tiles % 2, inputs, outputs, False)
+                right.mean_point(tiles, outputs)[:] += offsets
+                synthesise(target, *right.for_transform, first, last, 1.0, False)
+
+        in_parallel(work, images)
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, y_gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+        (x, weight), plan = ctx.saved_tensors, ctx.plan
+        inputs, outputs = weight.shape[3:]
+        x_gradient = torch.zeros_like(x) if ctx.needs_input_grad[0] else None
+        factors = None if x_gradient is None else _factors(plan, weight.flatten(0, 2).mT)
+        source, slopes = flat(x), flat(y_gradient)
+
+        def work(start: int, stop: int) -> tuple[Tensor, Tensor]:
+            left, right = _Spectrum(plan, plan.inputs), _Spectrum(plan, plan.outputs)
+            products = _matrices(_room(plan.planes * (inputs * outputs + CACHE_LINE)), inputs, outputs)
+            sums = np.zeros((3, outputs))
+            for index, (first, last, tiles) in enumerate(_chunks(plan, start, stop)):
+                analyse(source, *left.for_transform, first, last, 1.0)
+                analyse(slopes, *right.for_transform, first, last, -1.0)
+                sums += right.mean_point(tiles, outputs).sum(1)
+                multiply(left.by_channel, right.by_tile, products, plan.planes, inputs, tiles, outputs, index > 0)
+                if x_gradient is not None:
+                    rows = tiles + tiles % 2
+                    multiply(right.by_tile, factors, left.by_tile, plan.planes, rows, outputs, inputs, False)
+                    synthesise(flat(x_gradient), *left.for_transform, first, last, -1.0, True)
+            bias_share = torch.from_numpy(np.stack([sums[0], -sums[1]], axis=1)).flatten().float()
+            return _weight_gradient(plan, products[0], inputs, outputs), bias_share
+
+        weight_gradient, bias_gradient = (
+            sum(shares[1:], shares[0]) for shares in zip(*in_parallel(work, len(x)), strict=True)
+        )
+        return x_gradient, weight_gradient.reshape(weight.shape), bias_gradient
+
+
+def _roll_rows(x: Tensor, origins: tuple[Tensor, Tensor], direction: int) -> Tensor:
+    """Shift each image of (N, H, W, C) circularly: its origin to the corner, or back if `direction` is -1."""
+    images, height, width, _ = x.shape
+    rows, columns = (
+        (torch.arange(side) + direction * origin[:, None]) % side
+        for side, origin in zip((height, width), origins, strict=True)
+    )
+    pixels = (torch.arange(images)[:, None] * height + rows)[:, :, None] * width + columns[:, None]
+    return x.flatten(0, 2).index_select(0, pixels.flatten()).view(x.shape)
+
+
+def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, anchored: bool) -> Tensor:
+    """`polsweep.nn.circular.convolve` for a complex weight and at least one image.
+
+    Rounding depends on where the tiles lie. If `anchored`, they start at each image's strongest pixel, and so move
+    with the image: a circular shift of the input then shifts the output bit for bit.
+    """
+    _, height, width, _ = x.shape
+    if anchored:
+        peaks = torch.linalg.vector_norm(x.detach()[..., : 2 * LANES], dim=3).flatten(1).argmax(1)
+        origins = (peaks // width, peaks % width)
+        return _roll_rows(convolve(_roll_rows(x, origins, 1), weight, bias, False), origins, -1)
+    inputs, outputs = weight.shape[3:]
+    bias = x.new_zeros(2 * outputs) if bias is None else bias
+    if inputs % LANES:
+        x, weight = F.pad(x, (0, 2 * (-inputs % LANES))), F.pad(weight, (0, 0, 0, -inputs % LANES))
+    if outputs % LANES:
+        bias, weight = F.pad(bias, (0, 2 * (-outputs % LANES))), F.pad(weight, (0, -outputs % LANES))
+    y = _Convolve.apply(x.contiguous(), weight, bias)
+    return y if y.shape[1:] == (height, width, 2 * outputs) else y[:, :height, :width, : 2 * outputs]

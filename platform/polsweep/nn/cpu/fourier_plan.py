@@ -1,0 +1,148 @@
+"""How the Fourier convolution cuts an image into tiles, as tables for its kernels.
+
+Along one axis, a tile of m pixels is convolved as if it were periodic: m products of DFT coefficients. Each tap that
+should have left the tile then costs one more product, of that tap with the difference between the pixel it should
+have met and the one it did meet. For three taps this is Winograd's F(m, 3) at 0, ∞ and the m-th roots of unity,
+which is as accurate as a DFT. A tile that spans the whole circular axis needs no such correction.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import product
+
+import numpy as np
+
+from polsweep.nn.cpu.codelets import COPY, DIFFERENCE, LANES, LENGTHS, LONGEST
+
+# Strides of a power of two would crowd a few cache sets.
+CACHE_LINE = 16
+# Costs per point, in multiply-adds: of transforming one channel of a tile, and of one pair of channels' weights.
+_TRANSFORM_COST, _WEIGHT_COST = 60, 300
+# Tiles go in chunks that stay in cache, but enough of them to be worth a pass over the weights.
+_CHUNK_BYTES, _FEWEST_TILES = 2**20, 64
+
+
+@dataclass(frozen=True)
+class Axis:
+    """`side` pixels under `taps` taps, in tiles of `length`."""
+
+    side: int
+    taps: int
+    length: int
+
+    @property
+    def tiles(self) -> int:
+        return -(-self.side // self.length)
+
+    @property
+    def padded(self) -> int:
+        return self.tiles * self.length
+
+    @cached_property
+    def corrections(self) -> list[tuple[int, int]]:
+        """The (output, tap) pairs that reach beyond the tile."""
+        if self.length % self.side == 0:
+            return []
+        pairs = product(range(self.length), range(self.taps))
+        return [(output, tap) for output, tap in pairs if not 0 <= output + tap - self.taps // 2 < self.length]
+
+    @property
+    def points(self) -> int:
+        return self.length + len(self.corrections)
+
+    def tap_weights(self) -> np.ndarray:
+        """The complex (points, taps) matrix from taps to the factor at each point."""
+        turns = np.outer(np.arange(self.length), np.arange(self.taps) - self.taps // 2) / self.length
+        picks = np.eye(self.taps)[[tap for _, tap in self.corrections]]
+        return np.concatenate([np.exp(2j * np.pi * turns) / self.length, picks])
+
+    def steps(self, is_input: bool, pixel_size: int, point_size: int, tile_size: int) -> np.ndarray:
+        """The int64 (tiles, steps, 1 + 2·LONGEST) table for `run_step`. Sizes are strides, in floats."""
+        table = np.zeros((self.tiles, 1 + len(self.corrections), 1 + 2 * LONGEST), np.int64)
+        codes, pixels, points = table[..., 0], table[..., 1 : 1 + LONGEST], table[..., 1 + LONGEST :]
+        order = np.arange(self.length)
+        # A forward DFT that is read backwards is an inverse one.
+        codes[:, 0], points[:, 0, order] = self.length, order
+        pixels[:, 0, order] = order if is_input else -order % self.length
+        for step, (output, tap) in enumerate(self.corrections, 1):
+            reached = output + tap - self.taps // 2
+            codes[:, step], points[:, step, 0] = DIFFERENCE if is_input else COPY, self.length + step - 1
+            pixels[:, step, :2] = (reached, reached % self.length) if is_input else output
+        tile = np.arange(self.tiles)[:, None, None]
+        pixels[:] = (pixels + tile * self.length) % (self.side if is_input else self.padded) * pixel_size
+        points[:] = points * point_size + tile * tile_size
+        return table
+
+
+@dataclass(frozen=True)
+class Side:
+    """The input or the output of a convolution: the layout of a chunk's spectrum, and the transform that fills it.
+
+    A spectrum is (points, 3) planes of (tiles, channels), `plane` and `stride` floats apart.
+    """
+
+    plane: int
+    stride: int
+    band_size: int
+    transform: tuple
+
+
+@dataclass(frozen=True)
+class Plan:
+    rows: Axis
+    columns: Axis
+    chunk_bands: int
+    inputs: Side
+    outputs: Side
+    to_factors: np.ndarray  # float32 (planes, 2·taps²): from a weight's parts to the planes of its spectrum
+    to_gradient: (
+        np.ndarray
+    )  # the same shape: from the products of inputs and conjugate gradients to a weight's gradient
+
+    @property
+    def planes(self) -> int:
+        return len(self.to_factors)
+
+
+def _side(rows: Axis, columns: Axis, chunk_bands: int, channels: int, is_input: bool) -> Side:
+    height, width = (rows.side, columns.side) if is_input else (rows.padded, columns.padded)
+    stride = channels + CACHE_LINE * (channels % (4 * CACHE_LINE) == 0)
+    plane = -(-(chunk_bands * columns.tiles + 1) * stride // (2 * CACHE_LINE)) * 2 * CACHE_LINE + CACHE_LINE
+    gap = width * channels + CACHE_LINE
+    vertical = rows.steps(is_input, 2 * width * channels, 2 * gap, 0)
+    horizontal = columns.steps(is_input, channels, 3 * plane, stride)
+    vectors = (width * channels // LANES, channels // LANES)
+    sizes = (rows.points, gap, 3 * plane * columns.points, columns.tiles * stride, plane)
+    transform = (vertical, horizontal, 2 * height * width * channels, *vectors, *sizes)
+    return Side(plane, stride, 2 * gap * rows.points, transform)
+
+
+@lru_cache(maxsize=1024)
+def make_plan(images: int, height: int, width: int, taps: int, inputs: int, outputs: int) -> Plan:
+    """The cheapest tiling for `inputs` and `outputs` complex channels, both multiples of `LANES`."""
+
+    def cost(axes: tuple[Axis, Axis]) -> int:
+        rows, columns = axes
+        per_tile = 9 * inputs * outputs + _TRANSFORM_COST * (inputs + outputs)
+        per_point = images * rows.tiles * columns.tiles * per_tile + _WEIGHT_COST * inputs * outputs
+        return rows.points * columns.points * per_point
+
+    choices = ([Axis(side, taps, length) for length in LENGTHS] for side in (height, width))
+    rows, columns = min(product(*choices), key=cost)  # type: ignore[arg-type]
+    tile_bytes = 12 * rows.points * columns.points * (inputs + outputs)
+    most_bands = -(-max(_CHUNK_BYTES // tile_bytes, _FEWEST_TILES) // columns.tiles)
+    bands = images * rows.tiles
+    chunk_bands = -(-bands // -(-bands // most_bands))
+
+    factors = np.kron(rows.tap_weights(), columns.tap_weights())[:, None]
+    parts = np.concatenate([factors, 1j * factors], axis=2)
+    to_factors = np.concatenate([parts.real, parts.imag, parts.real + parts.imag], axis=1)
+    to_gradient = (parts * np.array([1 - 1j, -1 - 1j, 1j])[:, None]).real
+    return Plan(
+        rows,
+        columns,
+        chunk_bands,
+        _side(rows, columns, chunk_bands, inputs, is_input=True),
+        _side(rows, columns, chunk_bands, outputs, is_input=False),
+        *(matrix.reshape(-1, 2 * taps**2).astype(np.float32) for matrix in (to_factors, to_gradient)),
+    )
