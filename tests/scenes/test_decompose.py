@@ -126,3 +126,18 @@ def test_a_map_written_among_the_channels_is_not_taken_for_one(polsweep, tmp_pat
     for _ in range(2):
         polsweep("decompose", "h-a-alpha", "S2", "--dual-pol", "HH-HV", "--out", "S2/alpha_HH_HV.tif")
     assert bands("S2/alpha_HH_HV.tif").shape == (4, 23, 17)
+
+
+@pytest.mark.parametrize("method", ["cameron", "pauli"])
+def test_a_full_disk_leaves_no_map(polsweep, tmp_path, method):
+    resource = pytest.importorskip("resource")
+    scene = m.s2_folder(tmp_path / "S2", m.random_scattering((64, 64)))
+    polsweep("decompose", method, scene, "--out", "whole/map.tif")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (Path("whole/map.tif").stat().st_size - 100, limits[1]))
+    try:
+        with pytest.raises(InputError, match="Is the disk full"):
+            polsweep("decompose", method, scene, "--out", "full/map.tif")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not any(Path("full").iterdir())

@@ -31,16 +31,19 @@ _CROP = re.compile(r"(?:(\d+):(\d+)|:)[, ]+(?:(\d+):(\d+)|:)")
 _MATRIX_FOLDER = re.compile(r"[STC]\d", re.IGNORECASE)
 
 
-def source(scene: str, **given: Any) -> "SceneSource":
-    """`given` holds the command's options by their keys in a job; None is one that was left out."""
+def source(context: typer.Context, **more: Any) -> "SceneSource":
+    """The command's SCENE, with each of its options that is named like a key of a job's `data:` section."""
     from pydantic import ValidationError
 
     from polsweep.data.source import SceneSource
 
     parsers = {"crop": _parse_crop, "multilook": _parse_multilook, "unlabelled": _parse_unlabelled}
-    keys = {key: parsers[key](value) if key in parsers else value for key, value in given.items() if value is not None}
+    given = {
+        key: value for key, value in context.params.items() if key in SceneSource.model_fields and value is not None
+    }
+    keys = {key: parsers[key](value) if key in parsers else value for key, value in given.items()} | more
     try:
-        return SceneSource.model_validate(_scene_keys(scene) | keys)
+        return SceneSource.model_validate(_scene_keys(context.params["scene"]) | keys)
     except ValidationError as error:
         problem = error.errors()[0]
         key = str(next((part for part in reversed(problem["loc"]) if part in ("window", "looks", *keys)), ""))

@@ -15,6 +15,7 @@ _H_A_ALPHA_WINDOW = 7
 
 @commands.command()
 def inspect(
+    context: typer.Context,
     scene: options.Scene,
     labels: options.Labels = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the facts as JSON.")] = False,
@@ -33,10 +34,7 @@ def inspect(
     """Show a scene's size, basis, no-data and class counts, and write a Pauli picture of it."""
     from polsweep.data.summary import format_summary, summarise
 
-    source = options.source(
-        scene, bands=bands, variable=variable, crop=crop, mask=mask, multilook=multilook, labels=labels,
-        labels_variable=labels_variable, unlabelled=unlabelled,
-    )  # fmt: skip
+    source = options.source(context)
     picture = None if no_quicklook else quicklook or Path(f"{options.short_name(scene)}-pauli.png")
     facts = summarise(source, picture, options.progress)
     typer.echo(json.dumps(facts, indent=2) if as_json else format_summary(facts))
@@ -44,6 +42,7 @@ def inspect(
 
 @commands.command()
 def init(
+    context: typer.Context,
     scene: options.Scene,
     labels: options.Labels = None,
     out: Annotated[Path | None, typer.Option(help="The job file to write; by default SCENE.yaml here.")] = None,
@@ -58,15 +57,13 @@ def init(
     """Write a commented job file for a scene and its labels."""
     from polsweep.campaign.starter import write_starter_job
 
-    source = options.source(
-        scene, bands=bands, variable=variable, crop=crop, mask=mask, multilook=multilook, labels=labels,
-        labels_variable=labels_variable, unlabelled=unlabelled,
-    )  # fmt: skip
+    source = options.source(context)
     typer.echo(write_starter_job(source, out or Path(f"{options.short_name(scene)}.yaml"), options.progress))
 
 
 @commands.command()
 def decompose(
+    context: typer.Context,
     method: Annotated[str, typer.Argument(help="h-a-alpha, pauli, krogager or cameron.")],
     scene: options.Scene,
     out: options.Out,
@@ -90,10 +87,7 @@ def decompose(
     method = method.lower()
     if window is None:
         window = _H_A_ALPHA_WINDOW if method == "h-a-alpha" or kind != "boxcar" else 1
-    source = options.source(
-        scene, bands=bands, variable=variable, crop=crop, mask=mask, multilook=multilook, dual_pol=dual_pol,
-        filter={"kind": kind, "window": window, "looks": looks},
-    )  # fmt: skip
+    source = options.source(context, filter={"kind": kind, "window": window, "looks": looks})
     from polsweep.data import decomposition
     from polsweep.data.opening import open_source
 
@@ -111,6 +105,7 @@ def decompose(
 
 @commands.command()
 def predict(
+    context: typer.Context,
     run: Annotated[Path, typer.Argument(help="A run's folder (CAMPAIGN/runs/RUN_ID), or its model file.")],
     scene: options.Scene,
     out: options.Out,
@@ -124,7 +119,7 @@ def predict(
     """Write a trained model's class map and confidence as a GeoTIFF and a PNG."""
     from polsweep.data.opening import open_source
 
-    source = options.source(scene, bands=bands, variable=variable, crop=crop, mask=mask, dual_pol=dual_pol)
+    source = options.source(context)
     opened = open_source(source)
     from polsweep.training.checkpoint import load_classifier
     from polsweep.training.prediction import predict_map

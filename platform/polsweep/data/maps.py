@@ -1,6 +1,5 @@
 """Writes a map of a scene, tile by tile, as a georeferenced GeoTIFF with a PNG beside it."""
 
-import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 import rasterio
 from rasterio.control import GroundControlPoint
 from rasterio.enums import ColorInterp
-from rasterio.errors import NotGeoreferencedWarning
+from rasterio.errors import RasterioIOError
 from rasterio.io import DatasetWriter
 from rasterio.windows import Window as RasterWindow
 
@@ -18,7 +17,7 @@ from polsweep.data.georeference import Georeference
 from polsweep.data.labels import LabelClass
 from polsweep.data.outputs import SOFTWARE, check_replaceable
 from polsweep.data.quicklook import ClassPicture, Composite, rgba
-from polsweep.data.readers.geotiff import bounded_cache
+from polsweep.data.readers.geotiff import allowing_no_grid, bounded_cache
 from polsweep.data.readers.per_channel import TIFF_SUFFIXES
 from polsweep.data.scene import Scene, Window
 from polsweep.errors import InputError
@@ -63,12 +62,16 @@ def write_map(
 
     with bounded_cache(), replacing(path) as draft:
         draft.close()  # GDAL opens it by name.
-        with _create(Path(draft.name), scene, layout) as raster:
-            for window in progress(list(scene.tiles(tile_shape))):
-                values = compute(*window).astype(layout.dtype, copy=False)
-                raster.write(values, window=RasterWindow.from_slices(*window))
-                shown = np.nan_to_num(values[layout.class_band]) if colours else np.dstack(values[[1, 2, 0]] ** 2)
-                picture.add(window, shown)
+        try:
+            with _create(Path(draft.name), scene, layout) as raster:
+                for window in progress(list(scene.tiles(tile_shape))):
+                    values = compute(*window).astype(layout.dtype, copy=False)
+                    raster.write(values, window=RasterWindow.from_slices(*window))
+                    shown = np.nan_to_num(values[layout.class_band]) if colours else np.dstack(values[[1, 2, 0]] ** 2)
+                    picture.add(window, shown)
+            _check_complete(Path(draft.name))
+        except RasterioIOError as error:
+            raise InputError(f"Cannot write {path}: {error.__cause__ or error}. Is the disk full?") from error
         picture.save(picture_path)
     # QGIS keeps statistics and overviews of the replaced map in these, and would go on showing them.
     for suffix in (".aux.xml", ".ovr"):
@@ -76,9 +79,20 @@ def write_map(
     return picture_path
 
 
+def _check_complete(path: Path) -> None:
+    """GDAL writes its last blocks on closing, and does not raise if that fails."""
+    size = path.stat().st_size
+    with allowing_no_grid(), rasterio.open(path.absolute()) as raster:
+        for (row, column), _ in raster.block_windows(1):
+            start, length = (
+                raster.get_tag_item(f"BLOCK_{key}_{column}_{row}", "TIFF", 1) for key in ("OFFSET", "SIZE")
+            )
+            if not (start and length) or int(start) + int(length) > size:
+                raise RasterioIOError("it was cut short")
+
+
 def _create(path: Path, scene: Scene, layout: MapLayout) -> DatasetWriter:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+    with allowing_no_grid():
         raster = rasterio.open(
             path.absolute(),
             "w",

@@ -3,6 +3,7 @@
 import logging
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
@@ -27,12 +28,16 @@ def bounded_cache() -> rasterio.Env:
     return rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES)
 
 
+def allowing_no_grid() -> AbstractContextManager[object]:
+    """Scenes in radar geometry have no map grid, which rasterio would warn of."""
+    return warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
+
+
 def open_raster(file: Path, driver: str = "GTiff") -> DatasetReader:
     """Naming the driver keeps a file that only claims to be a TIFF from making GDAL open other files or URLs."""
     log, complaints = logging.getLogger("rasterio._env"), BufferingHandler(capacity=10**6)
     log.addHandler(complaints)
-    with reading(file, "a GeoTIFF" if driver == "GTiff" else driver), warnings.catch_warnings():
-        warnings.simplefilter("ignore", NotGeoreferencedWarning)
+    with reading(file, "a GeoTIFF" if driver == "GTiff" else driver), allowing_no_grid():
         try:
             raster = rasterio.open(file.absolute(), driver=driver)
         finally:
