@@ -106,11 +106,12 @@ class Decoder(nn.Module):
     def forward(self, z: Tensor, halvings: list[Halving]) -> Tensor:
         for block, halving in zip(self.blocks, reversed(halvings), strict=True):
             assert isinstance(block, Block)
+            # A 1×1 layer commutes with upsampling, and costs a quarter before it.
+            shortcut, z = halving.undo(block.shortcut(z, slice(-z.shape[1], None))), halving.undo(z)
             if self.skips:
-                z = block(concatenate([halving.features, halving.undo(z)]))
-            else:
-                # A 1×1 layer commutes with upsampling, and costs a quarter before it.
-                z = block(halving.undo(z), halving.undo(block.shortcut(z)))
+                shortcut = shortcut + block.shortcut(halving.features, slice(halving.features.shape[1]))
+                z = concatenate([halving.features, z])
+            z = block(z, shortcut)
         return self.output(z)
 
 

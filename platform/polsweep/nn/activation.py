@@ -16,7 +16,7 @@ def rectify(x: Tensor, matrix: Tensor | None, offset: Tensor | None, residual: T
 
     The activation is modReLU with the scalar `offset`, or ReLU if there is none.
     """
-    if offset is not None and cpu.serves(x):
+    if offset is not None and cpu.serves(x) and (residual is None or cpu.serves(residual)):
         from polsweep.nn.cpu import activation
 
         return activation.rectify(x, matrix, offset, residual, SMALLEST_MODULUS**2)

@@ -44,10 +44,12 @@ class CircularConv2d(Conv2d):
         if not bias:
             self.register_parameter("bias", None)
 
-    def forward(self, z: Tensor) -> Tensor:
+    def forward(self, z: Tensor, inputs: slice | None = None) -> Tensor:
+        """If `z` holds only some input channels, `inputs` says which; the others count as zero."""
+        weight = self.weight if inputs is None else self.weight[..., inputs, :]
         # The CPU kernels index without checks, so nothing of another shape or type may reach them.
-        require_channels([z], self.weight.shape[3], self.is_complex)
-        y = circular.convolve(to_parts(z), self.weight, self.bias, exact_shifts=not self.training)
+        require_channels([z], weight.shape[3], self.is_complex)
+        y = circular.convolve(to_parts(z), weight, self.bias, exact_shifts=not self.training)
         return from_parts(y, self.is_complex)
 
 

@@ -16,6 +16,7 @@ from polsweep.nn.phases import Blend, Spread, as_phases
 from polsweep.nn.projections import Projection
 
 _NEGLIGIBLE_LOGIT = -40.0
+_SATURATED = 1e-14
 
 
 class Sampler(nn.Module):
@@ -90,9 +91,18 @@ class LearnedSampler(Sampler):
         sharpened = self.projection.combine(noisy / self.temperature).log_softmax(1)
         # Vanishing weights become exact zeros, because denormal numbers slow a processor many times over.
         blend = sharpened.exp() * (sharpened > _NEGLIGIBLE_LOGIT)
+        if _is_saturated(blend):
+            # No gradient would reach the scorer, so its backward pass is skipped. DDP still wants zeros from it.
+            blend = blend.detach() + 0 * sum(parameter.sum() for parameter in self.parameters())
         if self.straight_through:
             return F.one_hot(self.projection.draw(noisy), 4) + (blend - blend.detach())
         return blend
+
+
+def _is_saturated(blend: Tensor) -> bool:
+    """Whether every softmax behind `blend` is one-hot, as at a low temperature. MSoftmax then gives halves."""
+    doubled = 2 * blend.detach()
+    return bool(((doubled - doubled.round()).abs() < _SATURATED).all())
 
 
 def _learned_samplers(model: nn.Module) -> list[LearnedSampler]:

@@ -101,7 +101,7 @@ class Mlp(Projection):
         if cpu.serves(x):
             from polsweep.nn.cpu import projections
 
-            return projections.perceptron(x, [(layer.weight, layer.bias) for layer in self.layers])
+            return projections.perceptron(x, list(self.layers.parameters()))
         first, *others = self.layers
         y = first(x.flatten(0, -2))
         for layer in others:

@@ -13,16 +13,23 @@ from polsweep.nn.cpu import flat, in_parallel, padded
 from polsweep.nn.cpu.simd import load, load_complex, sqrt, store, store_complex, zero_unless_above
 
 _LANES = 8
+_FLOATS = 2 * _LANES
 # Sums stay in float32 for this many rows, then join the float64 totals.
 _RUN = 128
 _NOTHING = np.empty(0, np.float32)
 
 
-@njit(inline="always")
-def _evaluate(real: Any, imag: Any, table: Any, entry: int, offset: float, floor: float) -> Any:
-    """The mapped value u, 1/|u|, and the factor ReLU(1 + offset/|u|)."""
-    a = load(table, entry, 8) * real + (load(table, entry + 8, 8) * imag + load(table, entry + 16, 8))
-    b = load(table, entry + 24, 8) * real + (load(table, entry + 32, 8) * imag + load(table, entry + 40, 8))
+@njit(forceinline=True)
+def _entry(table: Any, index: int) -> Any:
+    """One of the six matrix entries of a group of channels, from a (groups, 6, lanes) table."""
+    return load(table, index * _LANES, _LANES)
+
+
+@njit(forceinline=True)
+def _evaluate(real: Any, imag: Any, table: Any, entry: int, offset: Any, floor: Any) -> Any:
+    """Both parts of the mapped value u, then 1/|u|, and the factor ReLU(1 + offset/|u|)."""
+    a = _entry(table, entry) * real + (_entry(table, entry + 1) * imag + _entry(table, entry + 2))
+    b = _entry(table, entry + 3) * real + (_entry(table, entry + 4) * imag + _entry(table, entry + 5))
     power = a * a + b * b
     inverse = 1 / sqrt(power)
     scale = 1 + offset * inverse
@@ -30,29 +37,29 @@ def _evaluate(real: Any, imag: Any, table: Any, entry: int, offset: float, floor
 
 
 @njit(nogil=True, cache=True)
-def _forward(x: Any, table: Any, offset: float, floor: float, residual: Any, y: Any, start: int, stop: int) -> None:
+def _forward(x: Any, table: Any, offset: Any, floor: Any, residual: Any, y: Any, start: int, stop: int) -> None:
     groups, adds = len(table), len(residual) > 0
     for row in range(start, stop):
         for group in range(groups):
-            here = 2 * _LANES * (row * groups + group)
+            here = _FLOATS * (row * groups + group)
             real, imag = load_complex(x, here, _LANES)
-            a, b, _, scale = _evaluate(real, imag, table, 6 * _LANES * group, offset, floor)
+            a, b, _, scale = _evaluate(real, imag, table, 6 * group, offset, floor)
             store_complex(y, here, a * scale, b * scale)
             if adds:
-                store(y, here, load(y, here, 16) + load(residual, here, 16))
+                store(y, here, load(y, here, _FLOATS) + load(residual, here, _FLOATS))
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _add(sums: Any, entry: int, value: Any) -> None:
-    store(sums, entry, load(sums, entry, 8) + value)
+    store(sums, entry, load(sums, entry, _LANES) + value)
 
 
 @njit(nogil=True, cache=True)
 def _backward(
     x: Any,
     table: Any,
-    offset: float,
-    floor: float,
+    offset: Any,
+    floor: Any,
     y_gradient: Any,
     x_gradient: Any,
     sums: Any,
@@ -65,7 +72,7 @@ def _backward(
     for first in range(start, stop, _RUN):
         for row in range(first, min(first + _RUN, stop)):
             for group in range(groups):
-                here, entry, slot = 2 * _LANES * (row * groups + group), 6 * _LANES * group, 7 * _LANES * group
+                here, entry, slot = _FLOATS * (row * groups + group), 6 * group, 7 * _LANES * group
                 real, imag = load_complex(x, here, _LANES)
                 a, b, inverse, scale = _evaluate(real, imag, table, entry, offset, floor)
                 inverse = zero_unless_above(inverse, scale, 0.0)
@@ -76,8 +83,8 @@ def _backward(
                 store_complex(
                     x_gradient,
                     here,
-                    load(table, entry, 8) * da + load(table, entry + 24, 8) * db,
-                    load(table, entry + 8, 8) * da + load(table, entry + 32, 8) * db,
+                    _entry(table, entry) * da + _entry(table, entry + 3) * db,
+                    _entry(table, entry + 1) * da + _entry(table, entry + 4) * db,
                 )
                 for index, value in enumerate((da * real, da * imag, da, db * real, db * imag, db, radial)):
                     _add(sums, slot + _LANES * index, value)
@@ -105,13 +112,13 @@ class _Rectify(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, y_gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (x,) = ctx.saved_tensors
+        (x,), (table, offset, floor) = ctx.saved_tensors, ctx.constants
         source, slopes = padded(x, ctx.row), padded(y_gradient, ctx.row)
         x_gradient = x.new_empty(len(source))
 
         def work(start: int, stop: int) -> np.ndarray:
             sums, totals = np.zeros(7 * ctx.row // 2, np.float32), np.zeros(7 * ctx.row // 2)
-            _backward(source, *ctx.constants, slopes, flat(x_gradient), sums, totals, start, stop)
+            _backward(source, table, offset, floor, slopes, flat(x_gradient), sums, totals, start, stop)
             return totals
 
         totals = np.sum(in_parallel(work, len(source) // ctx.row), axis=0)

@@ -6,6 +6,8 @@ plain transpose of the forward one.
 """
 
 from collections.abc import Iterator
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,8 @@ from torch.autograd.function import once_differentiable
 
 from polsweep.nn.cpu import flat, in_parallel
 from polsweep.nn.cpu.codelets import LANES
-from polsweep.nn.cpu.fourier_kernels import analyse, multiply, synthesise
+from polsweep.nn.cpu.fourier_kernels import WEIGHT_RUN, analyse, multiply, synthesise, transform_weights
 from polsweep.nn.cpu.fourier_plan import CACHE_LINE, Plan, Side, make_plan
-
-# Weights are transformed 12 planes by 2048 weights at a time, which reads and writes few streams, all in cache.
-_PLANE_GROUP, _WEIGHT_RUN = 12, 2048
 
 
 def _room(size: int) -> np.ndarray:
@@ -44,34 +43,31 @@ def _in_panels(array: np.ndarray, depth: int, columns: int) -> Tensor:
 
 def _factors(plan: Plan, weight: Tensor) -> tuple[np.ndarray, int, int, int]:
     """The spectrum of a (2·taps², depth, columns) weight."""
-    taps, depth, columns = weight.shape
-    size = depth * columns
-    stride = size + CACHE_LINE
-    packed, spectrum = _room(taps * stride), _room(plan.planes * stride)
+    count, depth, columns = weight.shape
+    stride = depth * columns + CACHE_LINE
+    packed, spectrum = _room(count * stride), _room(plan.planes * stride)
     _in_panels(packed, depth, columns).copy_(weight.unflatten(2, (-1, _panel(columns))))
-    matrix = (plan.to_factors.ravel(), _PLANE_GROUP * taps, taps, 1)
-
-    def work(first: int, last: int) -> None:
-        for start in range(0, size, _WEIGHT_RUN)[first:last]:
-            source, target = (packed[start:], 0, stride, 1), (spectrum[start:], _PLANE_GROUP * stride, stride, 1)
-            shape = (_PLANE_GROUP, taps, min(_WEIGHT_RUN, size - start))
-            multiply(matrix, source, target, plan.planes // _PLANE_GROUP, *shape, False)
-
-    in_parallel(work, -(-size // _WEIGHT_RUN))
+    _transform_weights(plan, packed, spectrum, depth * columns, transposed=False)
     return _matrices(spectrum, depth, columns)
 
 
 def _weight_gradient(plan: Plan, products: np.ndarray, depth: int, columns: int) -> Tensor:
     """The (2·taps², depth, columns) gradient that the summed products of a backward pass stand for."""
-    taps, size = plan.to_gradient.shape[1], depth * columns
-    stride = size + CACHE_LINE
-    packed = torch.zeros(taps * stride, dtype=torch.float32).numpy()
-    matrix = (plan.to_gradient.ravel(), _PLANE_GROUP * taps, 1, taps)
-    for start in range(0, size, _WEIGHT_RUN):
-        source, target = (products[start:], _PLANE_GROUP * stride, stride, 1), (packed[start:], 0, stride, 1)
-        shape = (taps, _PLANE_GROUP, min(_WEIGHT_RUN, size - start))
-        multiply(matrix, source, target, plan.planes // _PLANE_GROUP, *shape, True)
+    packed = _room(2 * plan.rows.taps**2 * (depth * columns + CACHE_LINE))
+    _transform_weights(plan, packed, products, depth * columns, transposed=True)
     return _in_panels(packed, depth, columns).flatten(2)
+
+
+def _transform_weights(plan: Plan, packed: np.ndarray, spectrum: np.ndarray, size: int, transposed: bool) -> None:
+    matrices = (plan.vertical, plan.to_gradient if transposed else plan.horizontal)
+    shape = (plan.rows.taps, plan.rows.points, 3 * plan.columns.points, size + CACHE_LINE)
+
+    def work(first: int, last: int) -> None:
+        room = _room(2 * plan.rows.taps * plan.rows.points * (WEIGHT_RUN + CACHE_LINE))
+        start, stop = first * WEIGHT_RUN, min(last * WEIGHT_RUN, size)
+        transform_weights(packed, spectrum, room, matrices, shape, start, stop, transposed)
+
+    in_parallel(work, -(-size // WEIGHT_RUN))
 
 
 def _chunks(plan: Plan, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
@@ -105,6 +101,7 @@ class _Convolve(torch.autograd.Function):
         ctx.save_for_backward(x, weight)
         y = x.new_empty(images, plan.rows.padded, plan.columns.padded, 2 * outputs)
         source, target, factors = flat(x), flat(y), _factors(plan, weight.detach().flatten(0, 2))
+        # The bias joins the products at frequency zero, which every pixel of a tile receives.
         real, imag = flat(bias).reshape(outputs, 2).T
         offsets = np.stack([real, np.zeros_like(real), real + imag])[:, None]
 
@@ -141,16 +138,14 @@ class _Convolve(torch.autograd.Function):
                     rows = tiles + tiles % 2
                     multiply(right.by_tile, factors, left.by_tile, plan.planes, rows, outputs, inputs, False)
                     synthesise(flat(x_gradient), *left.for_transform, first, last, -1.0, True)
-            bias_share = torch.from_numpy(np.stack([sums[0], -sums[1]], axis=1)).flatten().float()
-            return _weight_gradient(plan, products[0], inputs, outputs), bias_share
+            return torch.from_numpy(products[0]), torch.from_numpy(sums)
 
-        weight_gradient, bias_gradient = (
-            sum(shares[1:], shares[0]) for shares in zip(*in_parallel(work, len(x)), strict=True)
-        )
-        return x_gradient, weight_gradient.reshape(weight.shape), bias_gradient
+        products, sums = (reduce(iadd, shares) for shares in zip(*in_parallel(work, len(x)), strict=True))
+        bias_gradient = torch.stack([sums[0], -sums[1]], dim=1).flatten().float()
+        return x_gradient, _weight_gradient(plan, flat(products), inputs, outputs).reshape(weight.shape), bias_gradient
 
 
-def _roll_rows(x: Tensor, origins: tuple[Tensor, Tensor], direction: int) -> Tensor:
+def _roll_each(x: Tensor, origins: tuple[Tensor, Tensor], direction: int) -> Tensor:
     """Shift each image of (N, H, W, C) circularly: its origin to the corner, or back if `direction` is -1."""
     images, height, width, _ = x.shape
     rows, columns = (
@@ -169,9 +164,9 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, anchored: bool) -> 
     """
     _, height, width, _ = x.shape
     if anchored:
-        peaks = torch.linalg.vector_norm(x.detach()[..., : 2 * LANES], dim=3).flatten(1).argmax(1)
+        peaks = torch.linalg.vector_norm(x.detach(), dim=3).flatten(1).argmax(1)
         origins = (peaks // width, peaks % width)
-        return _roll_rows(convolve(_roll_rows(x, origins, 1), weight, bias, False), origins, -1)
+        return _roll_each(convolve(_roll_each(x, origins, 1), weight, bias, False), origins, -1)
     inputs, outputs = weight.shape[3:]
     bias = x.new_zeros(2 * outputs) if bias is None else bias
     if inputs % LANES:

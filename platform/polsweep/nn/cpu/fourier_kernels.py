@@ -6,10 +6,13 @@ for the horizontal one. `fourier_plan.py` writes the tables of steps.
 
 from typing import Any
 
+import numpy as np
 from numba import njit
 
 from polsweep.nn.cpu.codelets import BAND, IMAGE, LANES, SPECTRUM, multiply_block, run_step
+from polsweep.nn.cpu.fourier_plan import CACHE_LINE
 
+WEIGHT_RUN = 512
 _IMAGE_TO_BAND, _BAND_TO_SPECTRUM = 3 * IMAGE + BAND, 3 * BAND + SPECTRUM
 _SPECTRUM_TO_BAND, _BAND_TO_IMAGE = 3 * SPECTRUM + BAND, 3 * BAND + IMAGE
 
@@ -51,7 +54,7 @@ def synthesise(
 
 
 @njit(nogil=True, cache=True)
-def multiply(a: Any, b: Any, c: Any, count: int, rows: int, depth: int, columns: int, add: bool) -> None:
+def multiply(a: Any, b: Any, c: Any, count: int, rows: int, depth: int, columns: int, add: Any) -> None:
     """`count` products c = a·b, or c += a·b, where `rows` is even and `columns` a multiple of `LANES`.
 
     `a` is (array, matrix stride, row stride, column stride). `b` and `c` are (array, matrix stride, row stride,
@@ -81,3 +84,29 @@ def multiply(a: Any, b: Any, c: Any, count: int, rows: int, depth: int, columns:
                 else:
                     multiply_block(2, 16, left, right, result, depth, add)
                     row += 2
+
+
+@njit(nogil=True, cache=True)
+def transform_weights(
+    weights: Any, spectrum: Any, room: Any, matrices: Any, shape: Any, start: int, stop: int, transposed: bool
+) -> None:
+    """Turn (2, taps, taps) planes of weights into the planes of their spectrum, or the reverse if `transposed`.
+
+    Only entries `start` to `stop` of each plane change. They go in runs, whose vertical transform waits in `room`.
+    """
+    (vertical, horizontal), (taps, lines, planes, stride) = matrices, shape
+    pitch, depth = WEIGHT_RUN + CACHE_LINE, 2 * taps
+    none, one, add = np.intp(0), np.intp(1), np.bool_(False)  # Literals would each compile `multiply` anew.
+    by_tap, by_line = (room, pitch, taps * pitch, one), (room, depth * pitch, pitch, one)
+    for first in range(start, stop, WEIGHT_RUN):
+        length = min(WEIGHT_RUN, stop - first)
+        spatial, spectral = (
+            (weights[first:], stride, taps * stride, one),
+            (spectrum[first:], planes * stride, stride, one),
+        )
+        if transposed:
+            multiply((horizontal, none, one, depth), spectral, by_line, lines, depth, planes, length, add)
+            multiply((vertical, none, one, depth), by_tap, spatial, taps, depth, 2 * lines, length, add)
+        else:
+            multiply((vertical, none, depth, one), spatial, by_tap, taps, 2 * lines, depth, length, add)
+            multiply((horizontal, none, depth, one), by_line, spectral, lines, planes, depth, length, add)

@@ -17,7 +17,7 @@ from polsweep.nn.cpu.codelets import COPY, DIFFERENCE, LANES, LENGTHS, LONGEST
 # Strides of a power of two would crowd a few cache sets.
 CACHE_LINE = 16
 # Costs per point, in multiply-adds: of transforming one channel of a tile, and of one pair of channels' weights.
-_TRANSFORM_COST, _WEIGHT_COST = 60, 300
+_TRANSFORM_COST, _WEIGHT_COST = 60, 200
 # Tiles go in chunks that stay in cache, but enough of them to be worth a pass over the weights.
 _CHUNK_BYTES, _FEWEST_TILES = 2**20, 64
 
@@ -94,14 +94,15 @@ class Plan:
     chunk_bands: int
     inputs: Side
     outputs: Side
-    to_factors: np.ndarray  # float32 (planes, 2·taps²): from a weight's parts to the planes of its spectrum
-    to_gradient: (
-        np.ndarray
-    )  # the same shape: from the products of inputs and conjugate gradients to a weight's gradient
+    # Float32 matrices on a weight's (parts, taps) along one axis. `vertical` gives (points, parts), and `horizontal`
+    # (points, 3) planes. `to_gradient` is its like for the products of inputs and conjugate gradients.
+    vertical: np.ndarray
+    horizontal: np.ndarray
+    to_gradient: np.ndarray
 
     @property
     def planes(self) -> int:
-        return len(self.to_factors)
+        return 3 * self.rows.points * self.columns.points
 
 
 def _side(rows: Axis, columns: Axis, chunk_bands: int, channels: int, is_input: bool) -> Side:
@@ -134,15 +135,17 @@ def make_plan(images: int, height: int, width: int, taps: int, inputs: int, outp
     bands = images * rows.tiles
     chunk_bands = -(-bands // -(-bands // most_bands))
 
-    factors = np.kron(rows.tap_weights(), columns.tap_weights())[:, None]
-    parts = np.concatenate([factors, 1j * factors], axis=2)
-    to_factors = np.concatenate([parts.real, parts.imag, parts.real + parts.imag], axis=1)
-    to_gradient = (parts * np.array([1 - 1j, -1 - 1j, 1j])[:, None]).real
+    down, across = (np.hstack([axis.tap_weights(), 1j * axis.tap_weights()])[:, None] for axis in (rows, columns))
+    matrices = [
+        np.hstack([down.real, down.imag]),
+        np.hstack([across.real, across.imag, across.real + across.imag]),
+        (across * np.array([1 - 1j, -1 - 1j, 1j])[:, None]).real,
+    ]
     return Plan(
         rows,
         columns,
         chunk_bands,
         _side(rows, columns, chunk_bands, inputs, is_input=True),
         _side(rows, columns, chunk_bands, outputs, is_input=False),
-        *(matrix.reshape(-1, 2 * taps**2).astype(np.float32) for matrix in (to_factors, to_gradient)),
+        *(matrix.astype(np.float32).ravel() for matrix in matrices),
     )

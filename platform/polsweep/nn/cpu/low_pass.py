@@ -11,7 +11,7 @@ from polsweep.nn.cpu import flat, in_parallel
 
 
 @njit(nogil=True, cache=True)
-def _filter(x: Any, y: Any, channels: int, scale: float) -> None:
+def _filter(x: Any, y: Any, channels: int, scale: np.float32) -> None:
     """Both arrays are (images, height, width·channels)."""
     images, height, length = x.shape
     line = np.empty(length + 2 * channels, np.float32)

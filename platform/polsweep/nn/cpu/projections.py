@@ -41,7 +41,7 @@ def _join(room: Any, row: int, x: Any, block: int) -> None:
         store_complex(x, 2 * (block * _BLOCK + lane), load(room, here, _LANES), load(room, here + _BLOCK, _LANES))
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _add_product(sums: Any, weight: int, room: Any, first: int, second: int) -> None:
     """Add the products of two rows of `room` to one weight's partial sums."""
     total = load(sums, weight * _LANES, _LANES)
@@ -95,7 +95,7 @@ def _polynomial(
                 weight += 1
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _horner(weights: Any, first: int, order: int, room: Any) -> Any:
     """The polynomial whose coefficients start at `first`, at the parts in rows 0 and 1 of `room`."""
     weight = first + (order + 1) * (order + 2) // 2 - 1
@@ -109,7 +109,7 @@ def _horner(weights: Any, first: int, order: int, room: Any) -> Any:
     return value
 
 
-@njit(inline="always")
+@njit(forceinline=True)
 def _weighted_sum(weights: Any, first: int, stride: int, room: Any, row: int, count: int) -> Any:
     total = at(weights, first) * load(room, row * _BLOCK, _BLOCK)
     for index in range(1, count):
@@ -183,7 +183,7 @@ class _Project(torch.autograd.Function):
 def _run(
     kernel: Callable[..., None], x: Tensor, weights: Tensor, sizes: list[int], y: np.ndarray, x_gradient: np.ndarray
 ) -> np.ndarray:
-    source, constants = padded(x, 2 * _BLOCK), (flat(weights), np.array(sizes, np.int64))
+    source, constants = padded(x, 2 * _BLOCK), (flat(weights.float()), np.array(sizes, np.int64))
 
     def work(start: int, stop: int) -> np.ndarray:
         room, totals = flat(x.new_empty(2 * (sum(sizes) + 3) * _BLOCK)), np.zeros(len(weights))
@@ -208,7 +208,8 @@ def polynomial(x: Tensor, weight: Tensor, order: int) -> Tensor:
     return _Project.apply(x, torch.cat([weight, derivatives]), _polynomial, [order])
 
 
-def perceptron(x: Tensor, layers: list[tuple[Tensor, Tensor]]) -> Tensor:
-    """`Mlp.values` for the (weight, bias) of each layer."""
+def perceptron(x: Tensor, parameters: list[Tensor]) -> Tensor:
+    """`Mlp.values` for the weight and the bias of each layer in turn."""
+    layers = list(zip(parameters[::2], parameters[1::2], strict=True))
     weights = torch.cat([torch.cat([weight, bias[:, None]], dim=1).flatten() for weight, bias in layers])
     return _Project.apply(x, weights, _perceptron, [2, *(len(bias) for _, bias in layers)])
