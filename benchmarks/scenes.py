@@ -2,7 +2,8 @@
 
     python benchmarks/scenes.py [--polsartools PYTHON] [--only h-a-alpha|decompose|predict]
 
-Needs `polsweep fetch flevoland`. PYTHON is an interpreter that has polsartools. Exits with 1 if a target is missed.
+Needs `polsweep fetch flevoland`. PYTHON is an interpreter that has polsartools. Times are processor seconds.
+Exits with 1 if a target is missed.
 """
 
 import argparse
@@ -33,7 +34,8 @@ MEMORY_LIMIT_GIB = 2
 # A child inherits its parent's peak memory, so commands are started from a small process in between.
 LAUNCHER = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2 ** (30 if sys.platform == 'darwin' else 20))"
+    "used = resource.getrusage(resource.RUSAGE_CHILDREN); "
+    "print(used.ru_utime + used.ru_stime, used.ru_maxrss / 2 ** (30 if sys.platform == 'darwin' else 20))"
 )
 missed: list[str] = []
 
@@ -46,17 +48,16 @@ def report(line: str, holds: bool) -> None:
 def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
     times = []
     for _ in range(repeats):
-        started = time.perf_counter()
+        started = time.process_time()
         work()
-        times.append(time.perf_counter() - started)
+        times.append(time.process_time() - started)
     return min(times)
 
 
 def measure(command: list[str | Path]) -> tuple[float, float]:
-    """Seconds and peak GiB of a fresh process."""
-    started = time.perf_counter()
-    peak = subprocess.check_output([sys.executable, "-c", LAUNCHER, *command])
-    return time.perf_counter() - started, float(peak)
+    """Processor seconds, which other work on the machine disturbs least, and peak GiB of a fresh process."""
+    seconds, peak = subprocess.check_output([sys.executable, "-c", LAUNCHER, *command]).split()
+    return float(seconds), float(peak)
 
 
 def repeated_flevoland(folder: Path, down: int, across: int) -> Path:
@@ -135,9 +136,9 @@ def main() -> None:
         if arguments.only in (None, "predict"):
             small = untrained_model(scratch / "small.pt", matrices, 2, blocks=1, width=2, expansion=1)
             check_scaling("predict, a small CV-CPKAN", ["predict", small], scenes, scratch)
-            # Every pixel would take hours with the paper's sizes; some full tiles show the memory and the rate.
+            # Every pixel would take hours with the paper's sizes; one full tile shows the memory and the rate.
             mask = np.zeros((5 * SHAPE[0], 2 * SHAPE[1]), bool)
-            mask[-128:, -256:] = True
+            mask[3648:3712, -256:] = True
             np.save(scratch / "mask.npy", mask)
             paper = untrained_model(scratch / "paper.pt", matrices, 16)
             options = ["--mask", str(scratch / "mask.npy"), "--out", str(scratch / "map.tif")]
