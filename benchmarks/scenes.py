@@ -23,9 +23,10 @@ from polsweep.data.datasets import DATASETS
 from polsweep.data.labelled import load_labelled_scene
 from polsweep.data.normalization import Normalization
 from polsweep.data.source import SceneSource
+from polsweep.polarimetry.bases import CHANNELS
 from polsweep.polarimetry.h_a_alpha import h_a_alpha
 from polsweep.polarimetry.matrices import unpack
-from polsweep.training.checkpoint import Classifier
+from polsweep.training.checkpoint import Predictor
 from polsweep.training.settings import RunSettings
 
 POLSWEEP = [sys.executable, "-c", "from polsweep.cli.app import main; main()"]
@@ -112,7 +113,9 @@ def untrained_model(path: Path, matrices: torch.Tensor, patch_size: int, **model
     """Time and memory do not depend on the weights."""
     settings = RunSettings.model_validate({"data": {"name": "flevoland", "patch_size": patch_size}, "model": model})
     classes, normalization = load_labelled_scene(settings.data).classes, Normalization.fit("log", matrices[100])
-    Classifier(settings.used(), "T3", settings.data.preprocessing(), classes, normalization).save(path)
+    Predictor(
+        settings.used(), "T3", CHANNELS["T3"], patch_size, settings.data.preprocessing(), classes, normalization
+    ).save(path)
     return path
 
 
@@ -122,7 +125,7 @@ def main() -> None:
     parser.add_argument("--only", choices=["h-a-alpha", "decompose", "predict"])
     arguments = parser.parse_args()
     print(f"{torch.get_num_threads()} thread(s) of {os.cpu_count()} cores")
-    matrices = torch.from_numpy(load_labelled_scene(SceneSource(name="flevoland")).matrices)
+    matrices = torch.from_numpy(load_labelled_scene(SceneSource(name="flevoland")).values)
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         scenes = {1: repeated_flevoland(scratch / "1", 1, 1), 10: repeated_flevoland(scratch / "10", 5, 2)}

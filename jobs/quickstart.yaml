@@ -1,12 +1,12 @@
 # A small search and ablation of CV-CPKAN on a simulated scene. Needs no data.
 name: quickstart
 data:
-  simulate: {height: 256, width: 256}
+  simulate: {height: 256, width: 256, field_size: 16}
   patch_size: 8
-split: {kind: blocks, train: 0.015, val: 0.01, test: 0.08}
+split: {kind: blocks, train: 0.015, val: 0.01, test: 0.05}
 model: {name: cv-cpkan}
 train: {epochs: 6, batch_size: 32}
-seeds: [0, 1, 2]
+seeds: [0, 1, 2, 3, 4]
 search:
   trials: 6
   finalists: 2

@@ -1,19 +1,22 @@
 """Nested settings addressed by dotted keys, such as `model.grid_size`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any
 
 
-def flatten(tree: Mapping[Any, Any], is_leaf: Callable[[Mapping[Any, Any]], bool] = lambda _: False) -> dict[str, Any]:
-    """One dotted key for each value. Where a key is written twice, the later value stands."""
-    flat: dict[str, Any] = {}
+def leaves(tree: Mapping[Any, Any], is_leaf: Callable[[Any], bool] = lambda _: False) -> Iterator[tuple[str, Any]]:
+    """Each value with its dotted key. A key that is written both nested and dotted comes twice."""
     for key, value in tree.items():
         if isinstance(value, Mapping) and value and not is_leaf(value):
-            flat |= {f"{key}.{inner}": leaf for inner, leaf in flatten(value, is_leaf).items()}
+            yield from ((f"{key}.{inner}", leaf) for inner, leaf in leaves(value, is_leaf))
         else:
-            flat[str(key)] = value
-    return flat
+            yield str(key), value
+
+
+def flatten(tree: Mapping[Any, Any]) -> dict[str, Any]:
+    """One dotted key for each value. Where a key is written twice, the later value stands."""
+    return dict(leaves(tree))
 
 
 def assign(tree: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,12 @@ from pydantic import BaseModel, ConfigDict, model_validator
 from polsweep.errors import suggest
 
 
+def refuse_truth_value(key: str, value: Any, expected: Any) -> None:
+    """YAML reads `yes`, `on` and `true` as truth values, which pydantic would take for the number 1."""
+    if isinstance(value, bool) and expected is not bool:
+        raise ValueError(f"'{key}' is not a switch, so it cannot be {str(value).lower()}. Give a value, or null.")
+
+
 class Section(BaseModel):
     """Immutable settings that refuse unknown keys, naming the nearest valid one."""
 
@@ -20,4 +26,5 @@ class Section(BaseModel):
             for key in given:
                 if key not in cls.model_fields:
                     raise ValueError(f"unknown key '{key}'. {suggest(str(key), cls.model_fields)}")
+                refuse_truth_value(key, given[key], cls.model_fields[key].annotation)
         return given

@@ -26,9 +26,13 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         draft.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     with replacing(path) as file:
-        file.write(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1).encode())
+        file.write(content)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_bytes(path, json.dumps({"format_version": FORMAT_VERSION, **content}).encode())
 
 
 def read_json(path: Path) -> dict[str, Any] | None:
@@ -39,6 +43,23 @@ def read_json(path: Path) -> dict[str, Any] | None:
         return None
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it, or delete it and run the job again.") from None
+
+
+def write_arrays(path: Path, arrays: dict[str, Any]) -> None:
+    import numpy as np
+
+    with replacing(path) as file:
+        np.savez_compressed(file, **arrays)
+
+
+def read_arrays(path: Path) -> dict[str, Any]:
+    """What `write_arrays` was given; nothing if there is no such file."""
+    import numpy as np
+
+    if not path.exists():
+        return {}
+    with np.load(path) as arrays:
+        return dict(arrays)
 
 
 def check_format(content: Any, path: Path) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 
 from polsweep.data.labelled import load_labelled_scene
 from polsweep.data.labels import read_integer_map
+from polsweep.data.layouts import PixelLayout
 from polsweep.data.patches import gather_patches
 from polsweep.data.source import SceneSource
-from polsweep.data.splits import SplitSettings, block_regions, draw_split
-from polsweep.training.settings import DataSettings
+from polsweep.data.splits import SplitSettings, pixel_split
+from polsweep.training.settings import RunSettings
 
 
 def fields(seed, side=90):
@@ -21,11 +22,12 @@ def touched(pixels, shape, size):
     return set(gather_patches(places, torch.from_numpy(pixels), size).unique().tolist())
 
 
-@given(st.integers(0, 1000), st.integers(1, 9))
+@given(st.integers(0, 1000), st.integers(2, 9))
 def test_block_patches_of_different_parts_share_no_pixel(seed, size):
     labels = fields(seed)
-    settings = SplitSettings(train=1, val=1, seed=seed, buffer=DataSettings(simulate={}, patch_size=size).reach)
-    split = draw_split(labels, block_regions(labels, settings), settings, seed)
+    reach = RunSettings(data={"simulate": {}, "patch_size": size}, model={"blocks": 1}).reach
+    settings = SplitSettings(train=1, val=1, seed=seed, buffer=reach)
+    split = pixel_split(labels, PixelLayout(labels).regions(settings, None), settings, seed)
     train, val, test = (touched(pixels, labels.shape, size) for pixels in (split.train, split.val, split.test))
     assert train and val and test
     assert not (train & val or train & test or val & test)
@@ -34,8 +36,8 @@ def test_block_patches_of_different_parts_share_no_pixel(seed, size):
 @pytest.mark.parametrize("kind", ["random", "blocks"])
 def test_seeds_draw_training_pixels_and_leave_validation_alone(kind):
     labels, settings = fields(0), SplitSettings(kind=kind, train=0.05)
-    regions = block_regions(labels, settings) if kind == "blocks" else None
-    first, again, other = (draw_split(labels, regions, settings, seed) for seed in (0, 0, 1))
+    regions = PixelLayout(labels).regions(settings, None) if kind == "blocks" else None
+    first, again, other = (pixel_split(labels, regions, settings, seed) for seed in (0, 0, 1))
     assert np.array_equal(first.train, again.train)
     assert not np.array_equal(first.train, other.train)
     assert np.array_equal(first.val, other.val)
@@ -46,7 +48,7 @@ def test_seeds_draw_training_pixels_and_leave_validation_alone(kind):
 def test_random_split_uses_each_labelled_pixel_once_and_trains_on_every_class(share, seed):
     labels = fields(seed)
     labels[0, 0] = 4
-    split = draw_split(labels, None, SplitSettings(kind="random", train=share), seed)
+    split = pixel_split(labels, None, SplitSettings(kind="random", train=share), seed)
     assert np.array_equal(np.sort(np.concatenate([split.train, split.val, split.test])), np.flatnonzero(labels >= 0))
     assert set(labels.ravel()[split.train]) == set(labels[labels >= 0])
 
@@ -54,7 +56,7 @@ def test_random_split_uses_each_labelled_pixel_once_and_trains_on_every_class(sh
 def test_a_mask_is_used_as_given():
     labels = fields(0)
     mask = np.random.default_rng(0).integers(0, 4, labels.shape)
-    split = draw_split(labels, mask, SplitSettings(kind="mask", path="m.png", val=1), 0)
+    split = pixel_split(labels, mask, SplitSettings(kind="mask", path="m.png", val=1), 0)
     for region, pixels in enumerate([split.train, split.val, split.test], 1):
         assert np.array_equal(pixels, np.flatnonzero((mask == region) & (labels >= 0)))
 
@@ -62,10 +64,10 @@ def test_a_mask_is_used_as_given():
 def test_flevoland_blocks_train_on_every_class_and_test_nearly_all(real_data):
     labels = load_labelled_scene(SceneSource(name="flevoland")).labels
     settings = SplitSettings(train=0.01, buffer=16)
-    split = draw_split(labels, block_regions(labels, settings), settings, 0)
+    split = pixel_split(labels, PixelLayout(labels).regions(settings, None), settings, 0)
     assert len(set(labels.ravel()[split.train])) == 15
     assert len(set(labels.ravel()[split.test])) >= 14
     mask = read_integer_map(real_data / "flevoland/blocks.png")
-    fixed = draw_split(labels, mask, SplitSettings(kind="mask", path="m.png", train=0.01), 0)
+    fixed = pixel_split(labels, mask, SplitSettings(kind="mask", path="m.png", train=0.01), 0)
     assert abs(len(fixed.train) - 2078) < 8
     assert (mask.ravel()[fixed.train] == 1).all()

@@ -10,9 +10,11 @@ from PIL import Image
 
 from polsweep.data.labelled import load_labelled_scene
 from polsweep.data.labels import index_classes, read_label_map
+from polsweep.data.layouts import PixelLayout
 from polsweep.data.splits import Split
 from polsweep.errors import InputError
-from polsweep.training.checkpoint import load_classifier
+from polsweep.training.assignment import Assignment
+from polsweep.training.checkpoint import load_predictor
 from polsweep.training.folder import RunFolder
 from polsweep.training.loop import Run
 from polsweep.training.settings import RunSettings
@@ -36,7 +38,10 @@ def train(folder, patch_size=4, **data):
     settings = RunSettings(data=data, model={"blocks": 1}, train={"epochs": 4, "lr": 0.01, "batch_size": 16})
     scene = load_labelled_scene(settings.data)
     pixels = np.flatnonzero(scene.labels >= 0)
-    Run(settings, scene, Split(pixels[::2], pixels[:0], pixels), RunFolder(folder / "run")).finish()
+    split = Split(pixels[::2], pixels[:0], pixels)
+    Run(
+        settings, Assignment(scene, split, PixelLayout(scene.labels).geography(split)), RunFolder(folder / "run")
+    ).finish()
     return folder / "run", scene
 
 
@@ -70,12 +75,12 @@ def test_a_fresh_process_without_ray_maps_a_scene_in_another_basis(run, tmp_path
 )
 def test_tiles_give_what_the_run_gave_on_the_whole_scene(polsweep, tmp_path, monkeypatch, data):
     run, scene = train(tmp_path, **data)
-    monkeypatch.setattr("polsweep.training.prediction._TILE_SHAPE", (5, 4))
+    monkeypatch.setattr("polsweep.training.prediction._PIXEL_WINDOW", (5, 4))
     polsweep("predict", run / "model.pt", "T3", "--out", "map.tif")
-    tested, (numbers, confidence) = np.load(run / "predictions.npz"), bands("map.tif").reshape(2, -1)
-    np.testing.assert_array_equal(numbers[tested["items"]], np.array([3, 40])[tested["predicted"]])
-    whole = load_classifier(run).probabilities(torch.from_numpy(scene.matrices), torch.from_numpy(tested["items"]))
-    np.testing.assert_allclose(confidence[tested["items"]], 100 * whole.amax(1), atol=0.501)
+    tested, (numbers, confidence) = np.load(run / "test.npz"), bands("map.tif").reshape(2, -1)
+    np.testing.assert_array_equal(numbers[tested["units"]], np.array([3, 40])[tested["predicted"]])
+    whole = load_predictor(run).probabilities(torch.from_numpy(scene.values), torch.from_numpy(tested["units"]))
+    np.testing.assert_allclose(confidence[tested["units"]], 100 * whole.amax(1), atol=0.501)
 
 
 @pytest.mark.parametrize(
@@ -83,11 +88,11 @@ def test_tiles_give_what_the_run_gave_on_the_whole_scene(polsweep, tmp_path, mon
     [((0, 1), (0, 1), 255), ((0, 255), (0, 255), 65535), ((7, 1000), (7, 1000), 0), ((-4, 70000), (1, 2), 0)],
 )
 def test_any_class_numbers_get_a_colour_table(polsweep, run, tmp_path, values, written, no_data):
-    classifier = load_classifier(run)
-    classifier.classes = tuple(
-        replace(entry, value=value) for entry, value in zip(classifier.classes, values, strict=True)
+    predictor = load_predictor(run)
+    predictor.classes = tuple(
+        replace(entry, value=value) for entry, value in zip(predictor.classes, values, strict=True)
     )
-    classifier.save(tmp_path / "model.pt")
+    predictor.save(tmp_path / "model.pt")
     polsweep("predict", "model.pt", run.parent / "T3", "--out", "map.tif")
     with rasterio.open("map.tif") as raster:
         assert (raster.nodata, set(raster.read(1).ravel())) == (no_data, {no_data, *written})
@@ -106,9 +111,9 @@ def test_quad_pol_for_a_dual_pol_model_is_converted_once_the_pair_is_known(polsw
     polsweep("predict", run, m.geotiffs(tmp_path / "dual", {"HH": S[..., 0], "VV": S[..., 3]}), "--out", "dual.tif")
     with pytest.raises(InputError, match="HH-VV is needed, and this scene has only HH and HV"):
         polsweep("predict", run, m.geotiffs(tmp_path / "other", {"HH": S[..., 0], "HV": S[..., 1]}), "--out", "a.tif")
-    classifier = load_classifier(run)
-    classifier.preprocessing = {}  # As if trained on a C2 folder.
-    classifier.save(run / "model.pt")
+    predictor = load_predictor(run)
+    predictor.preprocessing = {}  # As if trained on a C2 folder.
+    predictor.save(run / "model.pt")
     with pytest.raises(InputError, match="--dual-pol"):
         polsweep("predict", run, "T3", "--out", "quad.tif")
     polsweep("predict", run, "T3", "--dual-pol", "HH,VV", "--out", "quad.tif")

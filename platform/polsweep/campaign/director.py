@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from polsweep.campaign.job import Changes
 from polsweep.campaign.orders import Order, OrderBook
 from polsweep.campaign.plan import Plan
-from polsweep.reporting.manifest import BASE, Arm, Choice, Manifest, TrialRole
+from polsweep.reporting.manifest import BASE, MAIN, Arm, Choice, Manifest, TrialRole
+from polsweep.training.objectives import sign
 
 if TYPE_CHECKING:
     from polsweep.campaign.search import Study
@@ -42,7 +43,8 @@ class Director:
         """A run to start, or None if the campaign is finished or must wait for active runs."""
         order = next(self._script, None)
         if order is not None:
-            order.prepare_folder()
+            if not order.test:
+                order.prepare_folder()
             self.active[order.run_id] = order
             self._save()
         return order
@@ -59,15 +61,18 @@ class Director:
 
     def _stages(self) -> Iterator[Order | None]:
         winner: Changes | None = {}
-        if self._study is None:
-            self._add_arm(BASE, "ablate", {}, None)
-        else:
+        if self._study is not None:
             yield from iter(self._study.next_order, None)
             yield from self._wait()
             winner = yield from self._confirm(self._study.finalists())
-        if winner is not None:
-            for arm in self.plan.arms:
-                self._add_arm(arm, "ablate", winner, arm)
+        for protocol in self.plan.protocols:
+            if winner is not None:
+                if self._study is None or protocol != MAIN:
+                    self._add_arm(BASE, "ablate", winner, None, protocol)
+                for arm in self.plan.arms:
+                    self._add_arm(arm, "ablate", winner, arm, protocol)
+            for control in self.plan.job.controls:
+                self._add_arm(control, "control", {}, control, protocol)
         yield from self._wait()
         self.manifest.complete = True
         self._save()
@@ -93,29 +98,31 @@ class Director:
             self.manifest.choice = choice if settled else replace(choice, finalists=[])
         place = list(orders).index(choice.winner)
         self.manifest.arms.insert(0, replace(self.manifest.arms.pop(place), name=BASE))
+        orders[choice.winner][0].write_maps()
         return finalists[place].point
 
     def _best(self, finalists: dict[str, list[Order]]) -> str | None:
         """The finalist with the most finished seeds and, among those, the best mean validation score."""
-        search = self.plan.job.search
-        assert search is not None
-        standings = {}
+        objective, standings = self.plan.job.objectives[0], {}
         for name, orders in finalists.items():
-            results = [result for order in orders if (result := order.folder.result()) and result.status == "finished"]
-            if results:
-                standings[name] = len(results), search.sign * fmean(result.metrics[search.metric] for result in results)
+            if scores := [found[objective] for order in orders if (found := order.folder.objectives())]:
+                standings[name] = len(scores), sign(objective) * fmean(scores)
         return max(standings, key=standings.__getitem__, default=None)
 
-    def _add_arm(self, name: str, stage: str, point: Changes, arm: str | None) -> list[Order]:
-        orders = [self._book.order(self.plan.settings(point, arm, seed), test=True) for seed in self.plan.job.seeds]
+    def _add_arm(self, name: str, stage: str, point: Changes, arm: str | None, protocol: str = MAIN) -> list[Order]:
+        seeds = self.plan.job.seeds
+        orders = [self._book.order(self.plan.settings(point, arm, seed, protocol), test=True) for seed in seeds]
         run_ids = [order.run_id for order in orders]
-        twin = next((other.name for other in self.manifest.arms if other.run_ids == run_ids), None)
-        changes = point if arm is None else self.plan.arms[arm]
-        self.manifest.arms.append(Arm(name, stage, changes, [] if twin else run_ids, twin))
-        for order in [] if twin else orders:
+        twins = [other for other in self.manifest.arms if other.run_ids == run_ids]
+        same_as = next((other.name for other in twins if other.protocol == protocol), None)
+        changes = point if arm is None else self.plan.arms.get(arm, {})
+        self.manifest.arms.append(Arm(name, stage, changes, run_ids, protocol, same_as))
+        for order in [] if twins else orders:
             order.prepare_folder()
             if not order.settled():
                 self.queue.append(order)
+        if name == BASE:
+            orders[0].write_maps()
         return orders
 
     def _save(self) -> None:

@@ -22,7 +22,8 @@ from polsweep.campaign.space import Dimension, normalise_space
 from polsweep.dotted import assign, flatten
 from polsweep.errors import InputError, suggest
 from polsweep.section import Section
-from polsweep.training.settings import Recipe, RunSettings
+from polsweep.training.objectives import objectives
+from polsweep.training.settings import CONTROLS, Recipe, RunSettings
 
 MAX_RUNS = 10_000
 _PATH_KEYS = ("data.path", "data.labels", "data.mask", "split.path")
@@ -49,7 +50,7 @@ class Resources(Section):
 class Search(Section):
     space: dict[str, Dimension] = Field(min_length=1)
     trials: int = Field(20, ge=1, le=MAX_RUNS)
-    metric: Literal["val_oa", "val_aa", "val_kappa", "val_f1", "val_loss"] = "val_oa"
+    metric: Annotated[tuple[str, ...], Field(min_length=1, max_length=4)] | None = None
     finalists: PositiveInt = 3
     seed: NonNegativeInt = Field(0, lt=2**32)
     sampler: Literal["tpe", "random"] = "tpe"
@@ -64,10 +65,10 @@ class Search(Section):
             given = read_yaml(locate("search_spaces", given, (info.context or {}).get("base", Path.cwd())))
         return normalise_space(given) if isinstance(given, Mapping) else given
 
-    @property
-    def sign(self) -> int:
-        """1 if a higher metric is better, else -1."""
-        return -1 if self.metric.endswith("loss") else 1
+    @field_validator("metric", mode="before")
+    @classmethod
+    def _accept_one_metric(cls, given: Any) -> Any:
+        return [given] if isinstance(given, str) else given
 
 
 class Ablation(Section):
@@ -85,7 +86,7 @@ class Ablation(Section):
         if math.prod(map(len, self.grid.values())) > MAX_RUNS:
             raise ValueError(f"the grid has more than {MAX_RUNS:,} cells. Cross fewer keys, or search them instead.")
         for name in self.arms:
-            if name in ("", "base", "search") or name.startswith("trial-"):
+            if name in ("", "base", "search", *CONTROLS) or name.startswith("trial-"):
                 raise ValueError(f"the arm name '{name}' is reserved. Choose another.")
         return self
 
@@ -113,6 +114,7 @@ class Job(Recipe):
     seeds: tuple[Annotated[int, Field(ge=0, lt=2**32)], ...] = Field((0,), min_length=1)
     search: Search | None = None
     ablate: Ablation = Ablation()
+    protocols: dict[str, Changes] = Field(default_factory=dict)
     tracking: Tracking = Tracking()
 
     @field_validator("seeds")
@@ -121,6 +123,32 @@ class Job(Recipe):
         if len(set(seeds)) < len(seeds):
             raise ValueError("a seed is listed twice, so its run would count twice. List each once.")
         return seeds
+
+    @field_validator("protocols")
+    @classmethod
+    def _check_protocols(cls, protocols: dict[str, Changes]) -> dict[str, Changes]:
+        dotted = {name: flatten(changes) for name, changes in protocols.items()}
+        for name, changes in dotted.items():
+            if name in ("", "main"):
+                raise ValueError(f"the name '{name}' is reserved. Choose another.")
+            if not changes or not all(key.startswith(("data.", "split.")) for key in changes):
+                raise ValueError(f"'{name}' must change keys of data or split, and no others; those belong in an arm.")
+        return dotted
+
+    @model_validator(mode="after")
+    def _check_search(self) -> Self:
+        for metric in self.objectives:
+            if metric not in objectives(self.task):
+                rule = "A search sees no test score. " * metric.startswith("test")
+                raise ValueError(f"search.metric cannot be '{metric}'. {rule}{suggest(metric, objectives(self.task))}")
+        if self.search and "data.patch_size" in self.search.space and self.task in ("segmentation", "reconstruction"):
+            raise ValueError("data.patch_size cuts the tiles and so sets the split. Ablate it instead of searching it.")
+        return self
+
+    @property
+    def objectives(self) -> tuple[str, ...]:
+        """What the search optimises. The first one picks the winner."""
+        return tuple(dict.fromkeys(self.search.metric or objectives(self.task)[:1])) if self.search else ()
 
     def base(self) -> RunSettings:
         return RunSettings(**{name: getattr(self, name) for name in Recipe.model_fields})
@@ -144,7 +172,7 @@ def explained(where: str) -> Iterator[None]:
 def apply_changes(tree: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
     """`tree` with the dotted `changes`. Another model, scene or kind of split drops the old one's keys."""
     tree, current = dict(tree), flatten(tree)
-    if changes.get("model.name", current.get("model.name", "cv-cpkan")) != current.get("model.name", "cv-cpkan"):
+    if "model.name" in current and changes.get("model.name", current["model.name"]) != current["model.name"]:
         tree["model"] = {}
     if changes.get("split.kind", current.get("split.kind", "blocks")) != current.get("split.kind", "blocks"):
         tree = assign(tree, dict.fromkeys(["split.path", "split.block_size", "split.buffer"]))
@@ -159,8 +187,9 @@ def apply_changes(tree: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
 def with_changes(settings: RunSettings, changes: Changes, where: str) -> RunSettings:
     """Validated `settings` with the dotted `changes`; `where` says in an error who asked for them."""
     for key in changes:
-        if key.partition(".")[0] not in Recipe.model_fields:
-            raise InputError(f"{where}: '{key}' is not a setting of a run. {suggest(key, flatten(settings.used()))}")
+        if not key.startswith(("data.", "split.", "model.", "train.")):
+            known = [name for name in flatten(settings.model_dump()) if "." in name]
+            raise InputError(f"{where}: '{key}' is not a key of data, split, model or train. {suggest(key, known)}")
     with explained(where):
         return RunSettings.model_validate(apply_changes(settings.model_dump(), changes))
 

@@ -2,17 +2,21 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from polsweep.data.labelled import LabelledScene, load_labelled_scene
+from polsweep.data.images import LabelledImages, load_images
+from polsweep.data.labelled import load_labelled_scene
 from polsweep.data.labels import read_integer_map
-from polsweep.data.splits import Split, block_regions, check_mask, draw_split
+from polsweep.data.layouts import Layout
+from polsweep.data.splits import Split, check_mask
 from polsweep.errors import InputError
 from polsweep.models.registry import MODELS
+from polsweep.reporting.survey import scene_maps, survey
+from polsweep.training.assignment import Assignment, Data, layout_of
 from polsweep.training.folder import RunFolder
 from polsweep.training.settings import RESULTS_VERSION, RunSettings
 
@@ -21,35 +25,50 @@ def fingerprint(content: Any) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def _digest(array: np.ndarray) -> str:
+    return hashlib.sha256(repr(array.shape).encode() + array.tobytes()).hexdigest()
+
+
 @dataclass(frozen=True)
 class Order:
-    """A run to bring to its end. `identity` is all that decides its result, and its hash the run's name."""
+    """A run to bring to its end. `identity` is all that decides its result, and its hash the run's name.
+
+    `ground` is the same for all runs on one scene and its labels, however that is filtered.
+    """
 
     settings: RunSettings
     identity: dict[str, Any]
     folder: RunFolder
     test: bool
-    scene: LabelledScene
-    split: Split
+    assignment: Assignment
+    layout: Layout
+    ground: str
 
     @property
     def run_id(self) -> str:
         return self.folder.path.name
 
+    @property
+    def split(self) -> Split:
+        return self.assignment.split
+
     def settled(self) -> bool:
         result = self.folder.result()
         return result is not None and result.settles(self.test)
 
+    def survey(self) -> dict[str, Any]:
+        return survey(self.settings, self.assignment, self.layout)
+
     def prepare_folder(self) -> None:
+        """Write what a report needs to know of the run without its data."""
         self.folder.clear_failure()
-        self.folder.write_config(
-            self.identity
-            | {
-                "origin": self.settings.data.origin(),
-                "classes": [vars(entry) for entry in self.scene.classes],
-                "items": {part: len(items) for part, items in vars(self.split).items()},
-            }
-        )
+        classes = [vars(entry) for entry in self.assignment.data.classes]
+        facts = {"origin": self.settings.data.origin(), "ground": self.ground, "classes": classes}
+        self.folder.write_config(self.identity | facts | self.survey())
+
+    def write_maps(self) -> None:
+        if not isinstance(self.assignment.data, LabelledImages) and not self.folder.maps_file.exists():
+            self.folder.write_maps(scene_maps(self.assignment, self.layout))
 
 
 class OrderBook:
@@ -57,41 +76,74 @@ class OrderBook:
 
     def __init__(self, campaign: Path) -> None:
         self._runs = campaign / "runs"
-        self._scenes: dict[str, LabelledScene] = {}
-        self._regions: dict[tuple[str, str], tuple[np.ndarray | None, str | None]] = {}
-        self._splits: dict[tuple[str, str, int], Split] = {}
+        self._made: dict[tuple[Any, ...], Any] = {}
+        self._steering: dict[str, np.ndarray] = {}
+
+    def reserve_validation(self, order: Order) -> None:
+        """This order's validation units steer a search, so no later order on its scene is tested on them."""
+        self._steering[order.ground] = np.zeros(order.assignment.data.labels.size, bool)
+        self._steering[order.ground][order.layout.units(order.split.val)] = True
 
     def order(self, settings: RunSettings, test: bool) -> Order:
-        source = settings.data.source()
-        scene_key = source.model_dump_json()
-        if scene_key not in self._scenes:
-            self._scenes[scene_key] = load_labelled_scene(source)
-        scene, key = self._scenes[scene_key], (scene_key, settings.split.model_dump_json())
-        if key not in self._regions:
-            self._regions[key] = _regions(scene, settings)
-        regions, mask_digest = self._regions[key]
-        if (*key, settings.seed) not in self._splits:
-            split = draw_split(scene.labels, regions, settings.split, settings.seed)
-            _check_parts(split, settings)
-            self._splits[*key, settings.seed] = split
+        settings = settings.buffered(settings.reach)
+        # Each step's key extends the one before it.
+        key: tuple[Any, ...] = (settings.task, settings.data.source().model_dump_json(), settings.wants_scattering)
+        data, ground = self._once(key, _load, settings)
+        _check_patch_size(settings, data)
+        key += (settings.task != "pixel" and settings.data.patch_size,)
+        layout = self._once(key, layout_of, settings, data)
+        key += (settings.split.model_dump_json(),)
+        regions, mask = self._once(key, _regions, settings, data, layout)
+        key += (settings.seed,)
+        assignment, withheld = self._once(key, _assign, settings, data, layout, regions, self._steering.get(ground))
+        versions = {"training": RESULTS_VERSION}
+        if not settings.control:
+            versions["model"] = MODELS[settings.model["name"]].results_version
+        checksums = {"scene": data.digest, "mask": mask, "withheld": withheld}
         identity = {
             "settings": settings.used(),
-            "data": {"scene": scene.digest, "mask": mask_digest},
-            "versions": {"training": RESULTS_VERSION, "model": MODELS[settings.model["name"]].results_version},
+            "checksums": {name: value for name, value in checksums.items() if value},
+            "versions": versions,
         }
-        folder = RunFolder(self._runs / fingerprint(identity))
-        return Order(settings, identity, folder, test, scene, self._splits[*key, settings.seed])
+        return Order(
+            settings, identity, RunFolder(self._runs / fingerprint(identity)), test, assignment, layout, ground
+        )
+
+    def _once(self, key: tuple[Any, ...], make: Any, *arguments: Any) -> Any:
+        if key not in self._made:
+            self._made[key] = make(*arguments)
+        return self._made[key]
 
 
-def _regions(scene: LabelledScene, settings: RunSettings) -> tuple[np.ndarray | None, str | None]:
+def _load(settings: RunSettings) -> tuple[Data, str]:
+    source, is_labelled = settings.data.source(), settings.task != "reconstruction"
+    if settings.task == "image":
+        images = load_images(source)
+        return images, images.digest
+    scene = load_labelled_scene(source, settings.wants_scattering, is_labelled)
+    return scene, _digest(scene.labels) if is_labelled else scene.digest
+
+
+def _check_patch_size(settings: RunSettings, data: Data) -> None:
+    if isinstance(data, LabelledImages):
+        size = settings.data.patch_size or min(data.shape)
+        if size > min(data.shape):
+            raise InputError(f"data.patch_size is {size}, but the patches have {min(data.shape)} pixels. Lower it.")
+        settings.model_options.check_patch_size(size)
+
+
+def _regions(settings: RunSettings, data: Data, layout: Layout) -> tuple[np.ndarray | None, str | None]:
     split = settings.split
-    if split.path is not None:
-        mask = check_mask(read_integer_map(split.path), scene.labels, split)
-        return mask, hashlib.sha256(mask.tobytes()).hexdigest()
-    return (block_regions(scene.labels, split) if split.kind == "blocks" else None), None
+    mask = None if split.path is None else check_mask(read_integer_map(split.path), data.labels, split)
+    return layout.regions(split, mask), None if mask is None else _digest(mask)
 
 
-def _check_parts(split: Split, settings: RunSettings) -> None:
+def _assign(
+    settings: RunSettings, data: Data, layout: Layout, regions: np.ndarray | None, steering: np.ndarray | None
+) -> tuple[Assignment, str | None]:
+    split, withheld = layout.draw(regions, settings.split, settings.seed), None
+    if steering is not None and (steered := layout.touches(split.test, steering)).any():
+        split, withheld = replace(split, test=split.test[~steered]), _digest(split.test[steered])
     advice = {
         "blocks": f"The labels lie too close together for blocks {settings.split.buffer} pixels apart. "
         "Use a smaller data.patch_size or split.block_size, or draw the regions yourself with 'kind: mask'.",
@@ -100,4 +152,5 @@ def _check_parts(split: Split, settings: RunSettings) -> None:
     }
     for part, items in (("training", split.train), ("test", split.test)):
         if not len(items):
-            raise InputError(f"The split leaves no {part} pixels. {advice[settings.split.kind]}")
+            raise InputError(f"The split leaves no {part} data. {advice[settings.split.kind]}")
+    return Assignment(data, split, layout.geography(split)), withheld

@@ -8,6 +8,7 @@ from polsweep.campaign.job import MAX_RUNS, Changes, Job, with_changes
 from polsweep.campaign.space import Dimension
 from polsweep.dotted import flatten
 from polsweep.errors import InputError, suggest
+from polsweep.reporting.manifest import MAIN
 from polsweep.training.settings import RunSettings
 
 
@@ -21,7 +22,10 @@ class Plan:
         self.space = job.search.space if job.search else {}
         self.trials = job.search.trials if job.search else 0
         self.finalists = min(job.search.finalists, self.trials) if job.search else 1
-        self.most_runs = self.trials + (self.finalists + len(self.arms)) * len(job.seeds)
+        self.protocols: dict[str, Changes] = {MAIN: {}} | job.protocols
+        self.most_arms = self.finalists - 1 + len(self.protocols) * (1 + len(self.arms))
+        # Controls take a second, so they count neither against the limit nor for a share of the machine.
+        self.most_runs = self.trials + self.most_arms * len(job.seeds)
         if self.most_runs > MAX_RUNS:
             raise InputError(f"The job plans {self.most_runs:,} runs; the limit is {MAX_RUNS:,}. Split it in several.")
         self._base = job.base()
@@ -32,7 +36,8 @@ class Plan:
         variants = [self._variant(point, None) for point in corners.values()]
         self._check_space(list(zip(corners.values(), variants, strict=True)))
         singles = [point for point in corners.values() if self._is_single(point)]
-        variants += [self._variant(point, arm) for arm in self.arms for point in singles]
+        variants += [self._variant(*each) for each in product(singles, [None, *self.arms], self.protocols)]
+        variants += [each.model_copy(update={"control": name}) for each in variants for name in job.controls]
         self._set_buffer([variant for variant in variants if variant.split.kind == "blocks"])
 
     def point(self, choose: Callable[[str, Dimension], Any]) -> Changes:
@@ -43,16 +48,16 @@ class Plan:
                 chosen[key] = choose(key, dimension)
         return chosen
 
-    def settings(self, point: Changes, arm: str | None, seed: int) -> RunSettings:
-        """The job's settings at a `point` of the space, then with an `arm`'s changes."""
-        settings = self._variant(point, arm)
-        split = settings.split
-        if split.kind == "blocks" and split.buffer is None:
-            split = split.model_copy(update={"buffer": self.buffer})
-        return settings.model_copy(update={"seed": seed, "split": split})
+    def settings(self, point: Changes, arm: str | None, seed: int, protocol: str = MAIN) -> RunSettings:
+        """The job's settings at a `point` of the space, under a `protocol`, with an `arm`'s changes or as a control."""
+        control = arm if arm in self.job.controls else None
+        settings = self._variant(point, None if control else arm, protocol)
+        return settings.model_copy(update={"seed": seed, "control": control}).buffered(self.buffer)
 
-    def _variant(self, point: Changes, arm: str | None) -> RunSettings:
+    def _variant(self, point: Changes, arm: str | None, protocol: str = MAIN) -> RunSettings:
         settings = with_changes(self._base, point, f"search.space allows {_listed(point)}, which cannot run")
+        if protocol != MAIN:
+            settings = with_changes(settings, self.protocols[protocol], f"The protocol '{protocol}' cannot run")
         if arm is None:
             return settings
         where = f"The arm '{arm}' cannot run" + (f" if the search picks {_listed(point)}" if point else "")
@@ -106,7 +111,7 @@ class Plan:
         self._variant(context | {key: dimension.low + (dimension.step or 1)}, None)
 
     def _set_buffer(self, variants: list[RunSettings]) -> None:
-        self.buffer = max((variant.data.reach for variant in variants), default=0)
+        self.buffer = max((variant.reach for variant in variants), default=0)
         for variant in variants:
             if variant.split.buffer is not None and variant.split.buffer < self.buffer:
                 raise InputError(

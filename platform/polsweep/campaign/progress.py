@@ -13,7 +13,7 @@ from rich.text import Text
 
 from polsweep.campaign.director import Director
 from polsweep.campaign.orders import Order
-from polsweep.reporting.records import Record, read_record
+from polsweep.reporting.records import Record, read_records
 
 
 def _epoch_work(order: Order) -> int:
@@ -22,6 +22,8 @@ def _epoch_work(order: Order) -> int:
 
 
 def _work_left(order: Order, epochs_done: float) -> float:
+    if order.settings.control:
+        return 0
     return (order.settings.train.epochs - epochs_done) * _epoch_work(order) + order.test * len(order.split.test)
 
 
@@ -37,13 +39,13 @@ class Progress(Live):
         super().__init__(console=console, transient=True, refresh_per_second=1)
 
     def notice(self, run_id: str) -> None:
-        record = read_record(self._campaign, self._director.manifest, run_id)
+        (record,) = read_records(self._campaign, self._director.manifest, {run_id})
         running = dict(self._running)  # The display's thread reads the old one meanwhile.
         ended = run_id not in self._director.active
         if run_id in running:
             order, before = running.pop(run_id)
             self._done += (len(record.history) - len(before.history)) * _epoch_work(order)
-            self._done += ended * ("test_oa" in record.metrics) * len(order.split.test)
+            self._done += ended * (record.status == "finished") * _work_left(order, order.settings.train.epochs)
         if not ended:
             running[run_id] = (self._director.active[run_id], record)
         self._running = running
@@ -64,7 +66,7 @@ class Progress(Live):
             epochs, ended = typical.settings.train.epochs, [role.epochs for role in manifest.trials if role.epochs]
             trials = 0 if manifest.arms else plan.trials - len(manifest.trials)
             left += trials * fmean([epochs, *ended]) * _epoch_work(typical)
-            runs = (plan.finalists + len(plan.arms) - len(manifest.arms)) * len(plan.job.seeds)
+            runs = (plan.most_arms - len(manifest.arms)) * len(plan.job.seeds)
             left += max(runs, 0) * (epochs * _epoch_work(typical) + len(typical.split.test))
         self._left = left
         if self._first_step is None and self._done:
@@ -85,6 +87,6 @@ class Progress(Live):
         runs = Table.grid(padding=(0, 2))
         for order, record in self._running.values():
             done, epochs = len(record.history), order.settings.train.epochs
-            score = f"val OA {record.metrics['val_oa']:.2f}" if "val_oa" in record.metrics else ""
-            runs.add_row("", Text(record.name), f"epoch {done + 1}/{epochs}" if done < epochs else "testing", score)
+            step = "testing" if record.result or order.settings.control else f"epoch {done + 1}/{epochs}"
+            runs.add_row("", Text(record.name), step, *record.headline())
         return Group(overall, runs)

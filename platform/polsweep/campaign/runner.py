@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
 from filelock import FileLock, Timeout
 from rich.console import Console
 
@@ -14,9 +14,16 @@ from polsweep.campaign.orders import Order, OrderBook
 from polsweep.campaign.placement import available_cpus, place
 from polsweep.campaign.plan import Plan
 from polsweep.campaign.progress import Progress
+from polsweep.campaign.provenance import describe_machine
 from polsweep.errors import InputError
+from polsweep.polarimetry.bases import CHANNELS
 from polsweep.reporting.manifest import BASE, MANIFEST_FILE, Manifest
+from polsweep.reporting.results import Results
+from polsweep.reporting.wording import listed
 from polsweep.tracking.follower import Follower
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Campaign:
@@ -28,56 +35,50 @@ class Campaign:
         self.folder = (folder or Path("campaigns", re.sub(r"[^\w-]+", "-", job.name))).absolute()
         _check_folder(self.folder)
         self.cpus = available_cpus()
-        self.placement = place(plan, self.cpus, gpus=None)
+        place(plan, self.cpus, gpus=None)
         self.book = OrderBook(self.folder)
+        base = self.book.order(plan.settings({}, None, job.seeds[0]), test=True)
+        if job.search:
+            _check_searchable(base, job.objectives)
+            self.book.reserve_validation(base)
         # With a search, these stand in for the arms, which start from its winner.
         self.orders = {
-            arm or BASE: [self.book.order(plan.settings({}, arm, seed), test=True) for seed in job.seeds]
-            for arm in [None, *plan.arms]
+            (protocol, arm or BASE): [
+                self.book.order(plan.settings({}, arm, seed, protocol), True) for seed in job.seeds
+            ]
+            for protocol in plan.protocols
+            for arm in [None, *plan.arms, *job.controls]
         }
-        if job.search and not len(self.orders[BASE][0].split.val):
-            raise InputError(
-                "A search needs validation pixels, and the split has none. Leave split.val out, mark some with 2 in "
-                "a mask, or with 'kind: blocks' use a smaller data.patch_size or split.block_size."
-            )
 
     def describe(self) -> list[str]:
         """The plan, in lines for a person."""
-        job, base, placement = self.plan.job, self.orders[BASE][0], self.placement
-        height, width = base.scene.labels.shape
-        parts = {"training": base.split.train, "validation": base.split.val, "test": base.split.test}
-        buffer = f", {self.plan.buffer} pixels apart" if job.split.kind == "blocks" else ""
-        lines = [
-            f"Job      {job.name}, in {self.folder}",
-            f"Scene    {height}×{width} {base.scene.basis}, {len(base.scene.classes)} classes",
-            f"Split    {job.split.kind}{buffer}: "
-            + ", ".join(f"{len(items):,} {part}" for part, items in parts.items()),
-        ]
-        for part, items in parts.items():
-            present = set(np.unique(base.scene.labels.ravel()[items]))
-            missing = [entry.name for index, entry in enumerate(base.scene.classes) if index not in present]
-            lines += [f"         no {part} pixels of: {', '.join(missing)}"] * bool(missing and len(items))
+        plan, job = self.plan, self.plan.job
+        lines = [f"Job      {job.name} ({job.task}), in {self.folder}"]
+        for protocol in plan.protocols:
+            lines += [f"Protocol {protocol}"] * bool(job.protocols) + _describe_data(self.orders[protocol, BASE][0])
         lines.append(f"Model    {job.model['name']}, {job.train.epochs} epochs, seeds {list(job.seeds)}")
         if job.search:
-            lines.append(
-                f"Search   {self.plan.trials} trials for {job.search.metric} over {', '.join(self.plan.space)}"
-            )
-            lines.append(f"Confirm  {self.plan.finalists} finalist(s); the best is the base")
-        for arm, orders in self.orders.items():
-            done = "" if job.search else f": {sum(order.settled() for order in orders)} of {len(orders)} runs done"
-            lines += [f"Arm      {arm}{done}"] * (arm != BASE or not job.search)
+            lines.append(f"Search   {plan.trials} trials for {', '.join(job.objectives)} over {', '.join(plan.space)}")
+            lines.append(f"Confirm  {plan.finalists} finalist(s); the best becomes the base")
         lines.append(
-            f"Runs     at most {self.plan.most_runs}, each with {placement.workers} worker(s), on {self.cpus} CPUs"
+            f"Arms     {listed([BASE, *plan.arms], 20)}"
+            + f"; controls {' and '.join(job.controls)}" * bool(job.controls)
         )
-        return lines
+        orders = {order.run_id: order for arm in self.orders.values() for order in arm if not order.settings.control}
+        done = sum(order.settled() for order in orders.values())
+        count = f"at most {plan.most_runs}" if job.search else f"{len(orders)}, of which {done} are done,"
+        return [*lines, f"Runs     {count} with {job.resources.workers} worker(s) each, on {self.cpus} CPUs"]
 
-    def run(self, console: Console, command: str = "") -> Manifest:
-        """Do what is missing. However that ends, the tables and MLflow then show what the folder holds."""
+    def run(self, console: Console, command: str = "") -> tuple[Results, dict[str, "pd.DataFrame"]]:
+        """Do what is missing. However that ends, the report and MLflow then show what the folder holds."""
         job = self.plan.job
         with _exclusive(self.folder):
             manifest = Manifest.read(self.folder) if (self.folder / MANIFEST_FILE).exists() else Manifest()
-            manifest.name, manifest.command = job.name, command
-            manifest.job = job.model_dump(mode="json", exclude={"tracking"})
+            manifest.name, manifest.task, manifest.objectives = job.name, job.task, list(job.objectives)
+            manifest.job = job.model_dump(mode="json", exclude={"tracking"}, exclude_unset=True)
+            manifest.space = {key: dimension.model_dump(mode="json") for key, dimension in self.plan.space.items()}
+            manifest.provenance |= {"Command": command, "To repeat it": "polsweep run report/job.yaml --out NEW_FOLDER"}
+            manifest.write(self.folder)
             director = Director(self.plan, self.book, manifest, self.folder)
             first = director.next_order()
             follower = Follower(self.folder, job.tracking.uri)
@@ -87,10 +88,11 @@ class Campaign:
             finally:
                 from polsweep.reporting.report import write_report
 
-                write_report(self.folder)
+                results = Results.read(self.folder)
+                tables = write_report(results, self.folder / "report")
                 if problem := follower.finish():
                     console.print(f"MLflow is behind: {problem}\nRun the job again to catch up.", markup=False)
-        return manifest
+        return results, tables
 
     def _train(self, director: Director, first: Order, follower: Follower, console: Console) -> None:
         with Progress(director, self.folder, console) as progress:
@@ -101,7 +103,43 @@ class Campaign:
                 follower.notice(run_id)
 
             with ray_session.local_ray(self.cpus):
-                tuning.execute(director, first, place(self.plan, self.cpus, tuning.usable_gpus()), listener)
+                gpus = tuning.usable_gpus()
+                placement = place(self.plan, self.cpus, len(gpus))
+                director.manifest.provenance = describe_machine(placement, self.cpus, gpus) | {
+                    key: director.manifest.provenance[key] for key in ("Command", "To repeat it")
+                }
+                tuning.execute(director, first, placement, listener)
+
+
+def _describe_data(order: Order) -> list[str]:
+    data, split, found = order.assignment.data, order.settings.split, order.survey()
+    size = f"{len(data.labels):,} patches" if data.labels.ndim == 1 else "×".join(map(str, data.labels.shape))
+    parts = {"train": "training", "val": "validation", "test": "test"}
+    counts = ", ".join(f"{found['items'][part]:,} {name}" for part, name in parts.items())
+    overlap = (
+        f"; {found['leakage']['overlap']:.1f}% of test patches overlap a training patch" if found["leakage"] else ""
+    )
+    return [
+        f"Data     {size} of {' '.join(data.channels)}" + f", {len(data.classes)} classes" * bool(data.classes),
+        f"Split    {split.kind}: {counts}{overlap}",
+        *(
+            f"         no {parts[part]} data of: {', '.join(names)}"
+            for part, names in found["missing"].items()
+            if names
+        ),
+    ]
+
+
+def _check_searchable(base: Order, objectives: tuple[str, ...]) -> None:
+    if not len(base.split.val):
+        raise InputError(
+            "A search needs validation data, and the split has none. Leave split.val out, mark some with 2 in "
+            "a mask, or with 'kind: blocks' use a smaller data.patch_size or split.block_size."
+        )
+    channels = base.assignment.data.channels
+    for name, is_possible in (("cameron", channels == CHANNELS["S2"]), ("h_alpha", len(channels) > 1)):
+        if not is_possible and any(name in objective for objective in objectives):
+            raise InputError(f"search.metric: {name} cannot be computed from {' '.join(channels)}. Choose another.")
 
 
 def _check_folder(folder: Path) -> None:

@@ -14,7 +14,9 @@ from polsweep.campaign.orders import Order, fingerprint
 from polsweep.campaign.plan import Plan
 from polsweep.campaign.space import Dimension
 from polsweep.reporting.manifest import TrialRole
+from polsweep.reporting.standings import ranked
 from polsweep.storage import sqlite_url
+from polsweep.training.objectives import EACH_EPOCH, sign
 
 # After this many proposals in a row that repeat a trial, the space counts as used up.
 _MOST_REPEATS = 60
@@ -30,18 +32,27 @@ class Study:
     def __init__(self, plan: Plan, campaign: Path, make_order: Callable[[Changes], Order]) -> None:
         assert plan.job.search is not None
         self._plan, self._search, self._make_order = plan, plan.job.search, make_order
-        search = self._search
+        search, self._objectives = self._search, plan.job.objectives
+        # ASHA needs one score after every epoch.
+        each_epoch = [f"val_{name}" for name in EACH_EPOCH[plan.job.task]]
+        self._watched = self._objectives[0] if self._objectives in [(name,) for name in each_epoch] else None
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         grace = search.grace_epochs or max(1, plan.job.train.epochs // search.reduction**2)
         asha = optuna.pruners.SuccessiveHalvingPruner(min_resource=grace, reduction_factor=search.reduction)
         # More trials or finalists continue a study; any other change starts one.
-        name = fingerprint([make_order({}).run_id, search.model_dump(mode="json", exclude={"trials", "finalists"})])
+        name = fingerprint(
+            [
+                make_order({}).run_id,
+                self._objectives,
+                search.model_dump(mode="json", exclude={"trials", "finalists", "metric"}),
+            ]
+        )
         storage = optuna.storages.RDBStorage(sqlite_url(campaign / "optuna.db"))
         self._study = optuna.create_study(
             storage=storage,
             study_name=name,
             load_if_exists=True,
-            direction="maximize" if search.sign > 0 else "minimize",
+            directions=["maximize" if sign(name) > 0 else "minimize" for name in self._objectives],
             pruner=asha if search.prune else optuna.pruners.NopPruner(),
         )
         study_id = storage.get_study_id_from_name(name)
@@ -66,35 +77,29 @@ class Study:
         """Tell the study what the trial's folder holds, and say whether the trial should train on."""
         if order.run_id not in self._open:
             return False
-        (trial, reported), metric = self._open[order.run_id], self._search.metric
-        result, history = order.folder.result(), order.folder.history()
-        for number, epoch in enumerate(history[reported:], reported + 1):
-            trial.report(epoch[metric], number)
+        (trial, reported), is_trained = self._open[order.run_id], order.folder.result() is not None
+        history, _ = order.folder.training()
+        for number, epoch in enumerate(history[reported:], reported + 1) if self._watched else ():
+            trial.report(score := epoch[str(self._watched)], number)
             self._open[order.run_id] = (trial, number)
-            if number < order.settings.train.epochs and trial.should_prune():
-                return self._close(order, TrialState.PRUNED, epoch[metric], number)
-        if result is None:
+            if not (is_trained and number == len(history)) and trial.should_prune():
+                return self._close(order, TrialState.PRUNED, [score], number)
+        if not is_trained:
             return True
-        if result.status == "diverged" or np.isnan(result.metrics[metric]):
-            # Pruned without a score, so that TPE avoids the place; it would ignore a failure.
+        scores = [(order.folder.objectives() or {}).get(name, np.nan) for name in self._objectives]
+        if np.isnan(scores).any():
+            # Diverged. As a pruned trial without a score it makes TPE avoid the place; a failure would be ignored.
             return self._close(order, TrialState.PRUNED, None, len(history))
-        return self._close(order, TrialState.COMPLETE, result.metrics[metric], len(history))
+        return self._close(order, TrialState.COMPLETE, scores, len(history))
 
     def finalists(self) -> list[TrialRole]:
-        """The best finished trials and, if those are too few, the pruned ones that got furthest."""
+        return ranked(self.roles.values(), self._objectives)[: self._plan.finalists]
 
-        def standing(role: TrialRole) -> tuple[bool, int, float]:
-            assert role.score is not None
-            return role.state == "finished", role.epochs * (role.state == "pruned"), self._search.sign * role.score
-
-        scored = [role for role in self.roles.values() if role.score is not None and np.isfinite(role.score)]
-        return sorted(scored, key=standing, reverse=True)[: self._plan.finalists]
-
-    def _close(self, order: Order, state: TrialState, score: float | None, epochs: int) -> bool:
+    def _close(self, order: Order, state: TrialState, scores: list[float] | None, epochs: int) -> bool:
         trial, _ = self._open.pop(order.run_id)
-        trial.set_user_attr("outcome", {"score": score, "epochs": epochs})
-        self._study.tell(trial, score if state == TrialState.COMPLETE else None, state)
-        self.roles[order.run_id] = replace(self.roles[order.run_id], state=_STATES[state], score=score, epochs=epochs)
+        trial.set_user_attr("outcome", {"scores": scores, "epochs": epochs})
+        self._study.tell(trial, scores if state == TrialState.COMPLETE else None, state)
+        self.roles[order.run_id] = replace(self.roles[order.run_id], state=_STATES[state], scores=scores, epochs=epochs)
         return False
 
     def _resume(self) -> Order | None:

@@ -5,8 +5,7 @@ from typing import Any, Self
 
 from pydantic import field_validator, model_validator
 
-from polsweep.dotted import flatten
-from polsweep.errors import suggest
+from polsweep.dotted import flatten, leaves
 from polsweep.section import Section
 
 SEARCHABLE = ("model.", "train.", "data.patch_size", "data.normalize", "data.filter")
@@ -67,12 +66,16 @@ def _is_dimension(node: Mapping[str, Any]) -> bool:
 
 
 def normalise_space(tree: Mapping[str, Any]) -> dict[str, Any]:
-    """A space written with nested or dotted keys, as dotted keys."""
-    space = flatten(tree, _is_dimension)
+    """A space written with nested or dotted keys, as dotted keys. Null takes a key out."""
+    space: dict[str, Any] = {}
+    for key, given in leaves(tree, _is_dimension):
+        # An override of one field, such as `high`, comes later than the dimension that it amends.
+        amends = isinstance(given, Mapping) and isinstance(space.get(key), Mapping)
+        space[key] = {**space[key], **given} if amends else given
+    space = {key: given for key, given in space.items() if given is not None}
     for key in space:
         if not key.startswith(SEARCHABLE):
             raise ValueError(
-                f"'{key}' cannot be searched; keys start with {', '.join(SEARCHABLE)}. "
-                + suggest(key, [f"model.{key}", f"train.{key}", *SEARCHABLE[2:]])
+                f"'{key}' cannot be searched. A key, such as train.lr, starts with {' or '.join(SEARCHABLE)}."
             )
     return space

@@ -81,7 +81,7 @@ class _Dispatcher(Searcher):
             return Searcher.FINISHED if self.director.finished else None
         self.run_ids[trial_id] = order.run_id
         self.listener(order.run_id)
-        ticket = Ticket(order.settings, order.folder, order.test, self._store(order.scene), self._store(order.split))
+        ticket = Ticket(order.settings, order.folder, order.test, *map(self._store, vars(order.assignment).values()))
         return {"ticket": ticket, "placement": self._placement}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
@@ -116,12 +116,13 @@ class _Gate(FIFOScheduler):
         return self.CONTINUE if keep_going else self.STOP
 
 
-def usable_gpus() -> int:
+def usable_gpus() -> list[str]:
+    """Their names. Ray also counts GPUs that this build of torch cannot use."""
     if not ray.cluster_resources().get("GPU"):
-        return 0
+        return []
     import torch
 
-    return torch.cuda.device_count()
+    return [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
 
 
 def execute(director: Director, first: Order, placement: Placement, listener: Listener) -> None:

@@ -10,13 +10,14 @@ from polsweep.training.settings import RunSettings
 
 @dataclass(frozen=True)
 class Ticket:
-    """An order as it travels. The scene and the split stay in Ray's object store, one copy for all workers."""
+    """An order as it travels. The parts of its assignment stay in Ray's object store, one copy for all workers."""
 
     settings: RunSettings
     folder: RunFolder
     test: bool
-    scene: Any
+    data: Any
     split: Any
+    geography: Any
 
 
 class Worker:
@@ -31,12 +32,14 @@ class Worker:
 
     def advance(self, ticket: Ticket | None) -> None:
         """Do the first step of the ticket's run or, with no ticket, the next step of the current one."""
+        from polsweep.training.assignment import Assignment
+        from polsweep.training.controls import ControlRun
         from polsweep.training.loop import Run
 
         if ticket is not None:
             self._run = None  # Free the last run's memory first.
-            scene, split = ray.get([ticket.scene, ticket.split])
-            self._run = Run(ticket.settings, scene, split, ticket.folder, ticket.test, self._device)
+            given = ticket.settings, Assignment(*ray.get([ticket.data, ticket.split, ticket.geography])), ticket.folder
+            self._run = ControlRun(*given) if ticket.settings.control else Run(*given, ticket.test, self._device)
         self._run.advance()
 
     def close(self) -> None:

@@ -48,11 +48,13 @@ def run(
     words = [word for word in overrides or [] if not word.startswith("tracking")]  # It may hold a password.
     console = Console(highlight=False)
     try:
-        campaign.run(console, shlex.join(["polsweep", "run", job, *words]))
+        results, tables = campaign.run(console, shlex.join(["polsweep", "run", job, *words]))
     except KeyboardInterrupt:
         typer.echo("Stopped. The same command resumes from each run's last finished epoch.", err=True)
         sys.exit(130)
-    if not print_summary(campaign.folder, console):
+    print_summary(results, tables, campaign.folder / "report", console)
+    if failed := [record for record in results.records if record.status == "failed"]:
+        typer.echo(f"{failed[0].name} failed: {failed[0].reason}\nThe same command tries failed runs again.", err=True)
         sys.exit(1)
 
 
@@ -71,15 +73,23 @@ def status(folder: Folder) -> None:
 
 
 @commands.command()
-def report(folder: Folder) -> None:
-    """Rebuild a campaign's tables and report from its run folders."""
+def report(
+    folders: Annotated[
+        list[Path], typer.Argument(metavar="DIR...", help="One campaign folder, or several to compare.")
+    ],
+    out: Annotated[Path | None, typer.Option(help="Where to write.  [default: DIR/report, or comparison]")] = None,
+    umap: Annotated[bool, typer.Option("--umap", help="Draw the latents with UMAP, which needs umap-learn.")] = False,
+) -> None:
+    """Rebuild a report from run folders, or compare campaigns with the first one's base."""
     from rich.console import Console
 
     from polsweep.reporting.report import write_report
+    from polsweep.reporting.results import Results, side_by_side
     from polsweep.reporting.terminal import print_summary
 
-    write_report(folder)
-    print_summary(folder, Console(highlight=False))
+    results = side_by_side(folders) if folders[1:] else Results.read(folders[0])
+    out = (out or (Path("comparison") if folders[1:] else folders[0] / "report")).absolute()
+    print_summary(results, write_report(results, out, umap), out, Console(highlight=False))
 
 
 @commands.command()

@@ -116,17 +116,17 @@ def predict(
     dual_pol: options.DualPol = None,
     device: options.Device = "auto",
 ) -> None:
-    """Write a trained model's class map and confidence as a GeoTIFF and a PNG."""
+    """Write a trained model's class map and confidence, or its reconstruction, as a GeoTIFF and a PNG."""
     from polsweep.data.opening import open_source
 
     source = options.source(context)
     opened = open_source(source)
-    from polsweep.training.checkpoint import load_classifier
+    from polsweep.training.checkpoint import load_predictor
     from polsweep.training.prediction import predict_map
 
-    classifier = load_classifier(run)
+    predictor = load_predictor(run)
     picture = predict_map(
-        classifier, opened.scene, out, options.prepare_device(device), source.dual_pol, options.progress
+        predictor, opened.scene, out, options.prepare_device(device), source.dual_pol, options.progress
     )
     typer.echo(f"Wrote {out} and {picture}.")
 

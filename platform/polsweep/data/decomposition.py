@@ -15,21 +15,15 @@ from polsweep.data.preprocessing import as_dual_pol, matrix_basis, preprocess
 from polsweep.data.scene import Scene
 from polsweep.data.source import Preprocessing
 from polsweep.errors import InputError, suggest
-from polsweep.polarimetry.coherent import CameronClass, cameron, krogager, pauli_amplitudes
-from polsweep.polarimetry.h_a_alpha import ZONES, h_a_alpha, zones
+from polsweep.polarimetry.coherent import cameron, krogager, pauli_amplitudes
+from polsweep.polarimetry.h_a_alpha import h_a_alpha, zones
+from polsweep.polarimetry.legends import CAMERON_COLOURS, ZONE_COLOURS, ZONES, CameronClass
 from polsweep.polarimetry.matrices import s2_to_t3
-
-# Reds for multiple scattering, greens for vegetation and dipoles, blues for surfaces; paler as entropy rises.
-_ZONE_COLOURS = ("#fcbba1", "#c7e9c0", "#c6dbef", "#fb6a4a", "#74c476", "#6baed6", "#a50f15", "#006d2c", "#08519c")
-_CAMERON_COLOURS = (
-    *("#4d4d4d", "#bababa", "#f781bf", "#984ea3", "#ffffff", "#2166ac"),
-    *("#d7191c", "#1a9641", "#74c7e8", "#fdae61", "#ffe933"),
-)
 
 _LAYOUTS = {
     "h-a-alpha": MapLayout(
         ("entropy", "anisotropy", "alpha (degrees)", "zone"),
-        classes=tuple(map(LabelClass, ZONES, ZONES.values(), _ZONE_COLOURS)),
+        classes=tuple(map(LabelClass, ZONES, ZONES.values(), ZONE_COLOURS)),
         class_band=3,
     ),
     "pauli": MapLayout(("odd bounce", "even bounce", "cross-polar")),
@@ -39,8 +33,8 @@ _LAYOUTS = {
         "uint8",
         no_data=0,
         classes=tuple(
-            LabelClass(kind.value, kind.name.lower().replace("_", "-"), colour)
-            for kind, colour in zip(CameronClass, _CAMERON_COLOURS, strict=True)
+            LabelClass(kind.value, kind.title, colour)
+            for kind, colour in zip(CameronClass, CAMERON_COLOURS, strict=True)
         ),
     ),
 }

@@ -17,38 +17,49 @@ from polsweep.errors import InputError
 
 __all__ = ["LabelClass", "LabelledScene", "load_labelled_scene"]
 
-_MEMORY_SHARE = 0.25  # Training holds a normalised and a padded copy as well.
+_MEMORY_SHARE = 0.25  # Ray's object store holds a second copy, and has 30% of the memory.
 
 
 @dataclass(frozen=True)
 class LabelledScene:
-    matrices: np.ndarray
-    """complex64 (H, W, n), C-contiguous: T11 T22 T33 T12 T13 T23, or C11 C22 C12. No data is NaN in every channel."""
+    values: np.ndarray
+    """complex64 (H, W, channels), C-contiguous. No data is NaN in every channel."""
     basis: str
-    """'T3' or 'C2'."""
+    """'T3' or 'C2', or 'S2' if scattering values were asked for."""
+    channels: tuple[str, ...]
     labels: np.ndarray
-    """int16 (H, W): an index into `classes`, or -1 where there is no label or no data."""
+    """int16 (H, W): an index into `classes`, or -1 where there is no label or no data. Without classes, 0 is data."""
     classes: tuple[LabelClass, ...]
     """Those with at least one valid pixel, in order of their numbers."""
     digest: str
     """SHA-256 of the pixels as stored, the preprocessing, the labels and the class numbers."""
 
 
-def load_labelled_scene(source: SceneSource) -> LabelledScene:
+def load_labelled_scene(source: SceneSource, scattering: bool = False, with_labels: bool = True) -> LabelledScene:
+    """With `scattering`, an S2 scene stays as it is. Every other becomes preprocessed matrices."""
     opened = open_source(source)
-    scene = preprocess(opened.scene, source)
+    scene = opened.scene if scattering and opened.scene.basis == "S2" else preprocess(opened.scene, source)
     _check_fits_in_memory(scene)
-    found = opened.labels()
+    found = opened.labels() if with_labels else (np.zeros(scene.shape, np.int16), ())
     if found is None:
         raise InputError("The scene has no labels. Give a label map with 'labels' in the job's 'data' section.")
-    matrices = read_by_tiles(scene)
-    labels, classes = drop_absent_classes(np.where(has_data(matrices), found[0], UNLABELLED), found[1])
-    if len(classes) < 2:
+    values = read_by_tiles(scene)
+    labels, classes = np.where(has_data(values), found[0], UNLABELLED), found[1]
+    if with_labels:
+        labels, classes = drop_absent_classes(labels, classes)
+    if with_labels and len(classes) < 2:
         raise InputError(
             f"{source.labels or 'The label map'} marks {len(classes)} class(es) on the scene's valid pixels, and at "
             "least two are needed. Check 'crop' and 'mask'; if 0 is a class, set 'unlabelled: []'."
         )
-    return LabelledScene(matrices, scene.basis, labels, classes, _digest(opened, labels, classes))
+    if labels.max() == UNLABELLED:
+        raise InputError("The scene has no valid pixel. Check 'crop' and 'mask'.")
+    return LabelledScene(values, scene.basis, scene.channels, labels, classes, _digest(opened, labels, classes))
+
+
+def memory_allowance() -> float:
+    """The most bytes of data that training keeps in memory."""
+    return _MEMORY_SHARE * psutil.virtual_memory().total
 
 
 def drop_absent_classes(
@@ -63,8 +74,7 @@ def drop_absent_classes(
 
 def _check_fits_in_memory(scene: Scene) -> None:
     needed = scene.shape[0] * scene.shape[1] * len(scene.channels) * np.dtype(np.complex64).itemsize
-    allowed = _MEMORY_SHARE * psutil.virtual_memory().total
-    if needed > allowed:
+    if needed > memory_allowance():
         raise InputError(
             f"Training holds the scene in memory, and {scene.shape[0]} × {scene.shape[1]} pixels take "
             f"{needed / 2**30:.1f} GiB, over {_MEMORY_SHARE:.0%} of this machine's. Set 'crop' or 'multilook'."

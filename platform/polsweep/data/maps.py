@@ -16,7 +16,7 @@ from rasterio.windows import Window as RasterWindow
 from polsweep.data.georeference import Georeference
 from polsweep.data.labels import LabelClass
 from polsweep.data.outputs import SOFTWARE, check_replaceable
-from polsweep.data.quicklook import ClassPicture, Composite, rgba
+from polsweep.data.quicklook import ClassPicture, Composite, rgba, shown_amplitudes
 from polsweep.data.readers.geotiff import allowing_no_grid, bounded_cache
 from polsweep.data.readers.per_channel import TIFF_SUFFIXES
 from polsweep.data.scene import Scene, Window
@@ -32,13 +32,17 @@ _AMPLITUDE_COLOURS = [ColorInterp.blue, ColorInterp.red, ColorInterp.green]
 
 @dataclass(frozen=True)
 class MapLayout:
-    """With `classes`, the band `class_band` holds their numbers; without, there are three bands of amplitudes."""
+    """With `classes`, the band `class_band` holds their numbers; with a `basis`, the bands are its channels.
+
+    With neither, there are three bands of amplitudes.
+    """
 
     bands: tuple[str, ...]
     dtype: str = "float32"
     no_data: float = np.nan
     classes: tuple[LabelClass, ...] = ()
     class_band: int = 0
+    basis: str | None = None
     tags: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -67,6 +71,8 @@ def write_map(
                 for window in progress(list(scene.tiles(tile_shape))):
                     values = compute(*window).astype(layout.dtype, copy=False)
                     raster.write(values, window=RasterWindow.from_slices(*window))
+                    if layout.basis:
+                        values = shown_amplitudes(values.transpose(1, 2, 0), layout.basis).transpose(2, 0, 1)
                     shown = np.nan_to_num(values[layout.class_band]) if colours else np.dstack(values[[1, 2, 0]] ** 2)
                     picture.add(window, shown)
             _check_complete(Path(draft.name))
@@ -92,6 +98,7 @@ def _check_complete(path: Path) -> None:
 
 
 def _create(path: Path, scene: Scene, layout: MapLayout) -> DatasetWriter:
+    is_whole = np.issubdtype(layout.dtype, np.integer)
     with allowing_no_grid():
         raster = rasterio.open(
             path.absolute(),
@@ -105,16 +112,16 @@ def _create(path: Path, scene: Scene, layout: MapLayout) -> DatasetWriter:
             tiled=True,
             bigtiff="if_safer",
             # Speckled floats hardly compress, and trying takes longer than computing them.
-            compress=None if layout.dtype == "float32" else "deflate",
-            **({"photometric": "palette"} if layout.dtype != "float32" else {}),
+            compress="deflate" if is_whole else None,
+            **({"photometric": "palette"} if is_whole else {}),
             **_placement(scene.georeference()),
         )
     raster.descriptions = layout.bands
     names = {f"CLASS_{entry.value}": entry.name for entry in layout.classes}
     raster.update_tags(TIFFTAG_SOFTWARE=SOFTWARE, **layout.tags, **names)
-    if not layout.classes:
+    if not (layout.classes or layout.basis):
         raster.colorinterp = _AMPLITUDE_COLOURS
-    elif layout.dtype != "float32":
+    elif is_whole:
         table = {entry.value: rgba(entry.colour) for entry in layout.classes}
         raster.write_colormap(1, table | {int(layout.no_data): (0, 0, 0, 0)})
     return raster

@@ -58,3 +58,28 @@ class Normalization:
         features = matrices if self.floor is None else _log_features(matrices, self.floor)
         parts = torch.view_as_real(features - self.mean.to(features.device)) / self.std.to(features.device)[:, None]
         return torch.view_as_complex(parts.nan_to_num_(0.0))
+
+
+@dataclass(frozen=True)
+class LogAmplitude:
+    """Keeps each value's phase, and maps its amplitude from [`low`, `high`] to [0, 1] on a logarithmic scale."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def fit(cls, values: Tensor) -> Self:
+        """The extremes of complex `values`, but for zeros, and with `low` at most seven decades under `high`."""
+        amplitudes = values.abs()
+        low, high = (float(end) for end in amplitudes[amplitudes > 0].aminmax())
+        return cls(min(max(low, 1e-7 * high), high / 2), high)
+
+    def __call__(self, values: Tensor) -> Tensor:
+        """Complex64 inputs of the same shape. No-data (NaN) becomes 0."""
+        amplitudes = values.abs().clamp_(min=self.low)
+        gain = (amplitudes.clamp(max=self.high) / self.low).log_() / (math.log(self.high / self.low) * amplitudes)
+        return torch.view_as_complex((torch.view_as_real(values) * gain[..., None]).nan_to_num_(0.0))
+
+    def invert(self, inputs: Tensor) -> Tensor:
+        """Values in the scene's units. A modulus above 1 stands for `high`."""
+        return inputs.sgn() * self.low * (self.high / self.low) ** inputs.abs().clamp(max=1)

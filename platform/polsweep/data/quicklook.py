@@ -86,3 +86,12 @@ def _save(image: Image.Image, path: Path) -> None:
     text.add_text("Software", SOFTWARE)
     with replacing(path) as draft:
         image.save(draft, "PNG", pnginfo=text, compress_level=3)
+
+
+def shown_amplitudes(values: np.ndarray, basis: str) -> np.ndarray:
+    """Real (h, w, 3) from complex (h, w, channels): Pauli's amplitudes or, short of quad-pol, the channels' own."""
+    if basis == "S2" and values.shape[-1] == 4:
+        hh, hv, vh, vv = np.moveaxis(values, -1, 0)
+        return abs(np.dstack([hh + vv, hh - vv, hv + vh]))
+    amplitudes = abs(values) if basis == "S2" else np.sqrt(abs(values))
+    return amplitudes[..., [0, 1, 2] if basis == "T3" else [0, 0, min(1, values.shape[-1] - 1)]]

@@ -1,6 +1,6 @@
-"""Which labelled pixels train, validate and test.
+"""Which labelled items train, validate and test. An item is a pixel, a tile of a scene, or a patch of a collection.
 
-Validation pixels never depend on a run's seed, so no pixel that steers a search is a test pixel of any run.
+Validation items never depend on a run's seed, so no item that steers a search is a test item of any run.
 """
 
 from dataclasses import dataclass
@@ -14,14 +14,15 @@ from polsweep.paths import JobPath
 from polsweep.section import Section
 
 TRAIN, VAL, TEST = 1, 2, 3
+# Pixels are plentiful and a buffer eats into the held-out regions; tiles are few, and the paper splits them 70/15/15.
+PIXEL_REGIONS, TILE_REGIONS = (0.45, 0.22, 0.33), (0.7, 0.15, 0.15)
 _DEFAULT_TRAIN_SHARE = 0.1
 _DEFAULT_VAL_PIXELS = 2000
-_REGION_SHARES = np.array([0.45, 0.22, 0.33])
 _MAX_BLOCKS = 20_000
 
 
 class SplitSettings(Section):
-    """`train`, `val` and `test` are shares of each class's labelled pixels in the scene."""
+    """`train`, `val` and `test` are shares of each class's labelled items. `block_size` and `buffer` are in pixels."""
 
     kind: Literal["blocks", "random", "mask"] = "blocks"
     train: float | None = Field(None, gt=0, le=1)
@@ -30,7 +31,7 @@ class SplitSettings(Section):
     seed: NonNegativeInt = 0
     path: JobPath | None = None
     block_size: PositiveInt | None = None
-    buffer: NonNegativeInt | None = None
+    buffer: int | None = Field(None, ge=0, le=4096)
 
     @model_validator(mode="after")
     def _check_keys_of_kind(self) -> Self:
@@ -45,7 +46,7 @@ class SplitSettings(Section):
 
 @dataclass(frozen=True)
 class Split:
-    """Sorted int64 indices of the items in each part. A pixel's index is row · width + column."""
+    """Sorted int64 indices of the items in each part. A pixel's is row · width + column; a tile's, its top left's."""
 
     train: np.ndarray
     val: np.ndarray
@@ -59,46 +60,50 @@ def near(mask: np.ndarray, distance: int) -> np.ndarray:
     return maximum_filter(mask, size=2 * distance + 1, mode="constant")
 
 
-def block_regions(labels: np.ndarray, settings: SplitSettings) -> np.ndarray:
-    """A uint8 (H, W) map of TRAIN, VAL, TEST and 0, with more than `settings.buffer` pixels between regions."""
-    buffer = settings.buffer or 0
-    size = settings.block_size or max(3 * buffer, round(np.sqrt(labels.size) / 12), 1)
+def block_regions(
+    labels: np.ndarray, size: int, buffer: int, seed: int, shares: tuple[float, ...] = PIXEL_REGIONS
+) -> np.ndarray:
+    """A uint8 map of TRAIN, VAL, TEST and 0 for (H, W) `labels`, with more than `buffer` cells between regions."""
     rows, columns = np.nonzero(labels >= 0)
-    _, block = np.unique(rows // size * labels.shape[1] + columns // size, return_inverse=True)
-    if block.max() >= _MAX_BLOCKS:
-        raise InputError(f"split.block_size {size} gives more than {_MAX_BLOCKS:,} blocks. Use larger blocks.")
     edge = np.minimum(*(np.minimum(axis % size, size - 1 - axis % size) for axis in (rows, columns)))
-    everything, core = np.zeros((2, block.max() + 1, labels.max() + 1))
-    np.add.at(everything, (block, labels[rows, columns]), 1)
-    np.add.at(core, (block, labels[rows, columns]), edge >= buffer)
     # Outside training a block's core is sure to survive the buffer, and its rim may.
-    surviving = 0.8 * core + 0.2 * everything
+    survival = np.where(edge >= buffer, 1, 0.2)
+    blocks = rows // size * labels.shape[1] + columns // size
     regions = np.zeros(labels.shape, np.uint8)
-    regions[rows, columns] = TRAIN + _assign(np.stack([everything, surviving, surviving], 1), settings.seed)[block]
+    regions[rows, columns] = assign_blocks(blocks, labels[rows, columns], survival, seed, shares)
     regions[(regions != TRAIN) & near(regions == TRAIN, buffer)] = 0
     regions[(regions == TEST) & near(regions == VAL, buffer)] = 0
     return regions
 
 
-def _assign(counts: np.ndarray, seed: int) -> np.ndarray:
-    """A region for each block, from its (blocks, regions, classes) pixel counts, spreading every class over all.
+def assign_blocks(
+    blocks: np.ndarray, labels: np.ndarray, survival: np.ndarray | float, seed: int, shares: tuple[float, ...]
+) -> np.ndarray:
+    """A region for each item, the same within a block, that spreads every class over all regions.
 
-    From a random start, blocks move while that raises Σ share·log(pixels) over regions and classes. The sum is
-    highest when each class is divided in `_REGION_SHARES`; a class that lies in one block goes to training.
+    From a random start, blocks move while that raises Σ share·log(items) over regions and classes. The sum is highest
+    when each class is divided in `shares`; a class that lies in one block goes to training. Outside training an item
+    counts by its chance of `survival`.
     """
+    names, block_of = np.unique(blocks, return_inverse=True)
+    if len(names) > _MAX_BLOCKS:
+        raise InputError(f"The split would have more than {_MAX_BLOCKS:,} blocks. Raise split.block_size.")
+    counts = np.zeros((len(names), 3, labels.max() + 1))
+    for index, weight in enumerate([1, survival, survival]):
+        np.add.at(counts[:, index], (block_of, labels), weight)
     generator = np.random.default_rng(seed)
-    region = generator.choice(3, len(counts), p=_REGION_SHARES)
+    region = generator.choice(3, len(counts), p=shares)
     held = np.stack([counts[region == index, index].sum(0) for index in range(3)])
     for _ in range(10):
         before = region.copy()
         for block in generator.permutation(len(counts)):
             held[region[block]] -= counts[block, region[block]]
             gains = np.log1p(counts[block] / (0.01 + held.clip(min=0))).sum(1)
-            region[block] = np.argmax(_REGION_SHARES * gains)
+            region[block] = np.argmax(gains * shares)
             held[region[block]] += counts[block, region[block]]
         if (region == before).all():
             break
-    return region
+    return TRAIN + region[block_of]
 
 
 def check_mask(mask: np.ndarray, labels: np.ndarray, settings: SplitSettings) -> np.ndarray:
@@ -116,11 +121,28 @@ def check_mask(mask: np.ndarray, labels: np.ndarray, settings: SplitSettings) ->
     return mask.astype(np.uint8)
 
 
-def draw_split(labels: np.ndarray, regions: np.ndarray | None, settings: SplitSettings, seed: int) -> Split:
-    """Draw each part from its region, class by class, or from all items if there are no `regions`.
+def pixel_split(labels: np.ndarray, regions: np.ndarray | None, settings: SplitSettings, seed: int) -> Split:
+    """Pixels for each part. `seed` is the run's, and draws the training pixels."""
+    val = min(_DEFAULT_VAL_PIXELS / np.count_nonzero(labels >= 0), 0.05 if regions is None else 1)
+    return _draw(labels, regions, settings, seed, None if settings.kind == "mask" else _DEFAULT_TRAIN_SHARE, val)
 
-    `labels` holds a class index for each item, or -1. `seed` is the run's, and draws the training items.
-    """
+
+def tile_split(labels: np.ndarray, regions: np.ndarray | None, settings: SplitSettings, seed: int) -> Split:
+    """Tiles or patches for each part: by default all of each region, or a random 70/15/15 that every seed shares."""
+    if regions is None:
+        return _draw(labels, None, settings, 0, *TILE_REGIONS[:2])
+    return _draw(labels, regions, settings, seed, None, None)
+
+
+def _draw(
+    labels: np.ndarray,
+    regions: np.ndarray | None,
+    settings: SplitSettings,
+    seed: int,
+    default_train: float | None,
+    default_val: float | None,
+) -> Split:
+    """Draw each part from its region, class by class, or from all items if there are no `regions`."""
     flat = labels.ravel()
     sizes = np.bincount(flat[flat >= 0])
     free = flat >= 0
@@ -139,8 +161,6 @@ def draw_split(labels: np.ndarray, regions: np.ndarray | None, settings: SplitSe
         free[pool] = False
         return pool
 
-    default_val = min(_DEFAULT_VAL_PIXELS / sizes.sum(), 0.05 if regions is None else 1)
-    default_train = None if settings.kind == "mask" else _DEFAULT_TRAIN_SHARE
     val = draw(VAL, default_val if settings.val is None else settings.val, settings.seed)
     train = draw(TRAIN, settings.train or default_train, settings.seed, seed)
     return Split(train, val, draw(TEST, settings.test, settings.seed))

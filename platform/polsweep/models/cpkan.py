@@ -29,7 +29,7 @@ class MultiBranchBlock(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         raw = concatenate([branch(z) for branch in self.branches])
         both = [raw, self.norm(raw)]
-        return self.mix.forward_joined(both) if isinstance(self.mix, KanConv2d) else self.mix(concatenate(both))
+        return self.mix(*both) if isinstance(self.mix, KanConv2d) else self.mix(concatenate(both))
 
 
 class Cpkan(nn.Module):

@@ -27,7 +27,7 @@ MODELS = {
         "Complex-valued convolutional Kolmogorov–Arnold network, with its CNN and real ablations",
         CpkanOptions,
         "polsweep.models.cpkan:Cpkan",
-        tasks=("pixel", "image"),
+        tasks=("pixel",),
         results_version=1,
     ),
     "resnet": ModelEntry(

@@ -42,14 +42,11 @@ class KanConv2d(nn.Module):
         functions = torch.cat([self.silu_weight, self.spline_scale * self.coefficients], dim=-2)
         return real_weight(functions)
 
-    def forward(self, z: Tensor) -> Tensor:
-        return self.forward_joined([z])
-
-    def forward_joined(self, pieces: list[Tensor]) -> Tensor:
-        """The output for `pieces` joined along their channels, without the copy that joining them takes."""
+    def forward(self, *pieces: Tensor) -> Tensor:
+        """Several `pieces` count as joined along their channels, without the copy that joining them takes."""
         inputs, weight = [to_parts(z) for z in pieces], self.weight()
         # The CPU kernels index without checks, so nothing of another shape or type may reach them.
-        require_channels(pieces, self.in_channels, self.is_complex)
+        require_channels(list(pieces), self.in_channels, self.is_complex)
         convolve = spline.kan_conv2d
         if all(map(cpu.serves, [weight, *inputs])):
             from polsweep.nn.cpu.kan import kan_conv2d as convolve

@@ -1,27 +1,13 @@
 """Pauli's and Krogager's amplitudes, and Cameron's classes of coherent scatterers."""
 
-from enum import IntEnum
 from math import sqrt
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from polsweep.polarimetry.legends import CameronClass
 from polsweep.polarimetry.matrices import diagonal, pauli_vector, power
-
-
-class CameronClass(IntEnum):
-    NON_RECIPROCAL = 1
-    ASYMMETRIC = 2
-    LEFT_HELIX = 3
-    RIGHT_HELIX = 4
-    SYMMETRIC = 5
-    TRIHEDRAL = 6
-    DIHEDRAL = 7
-    DIPOLE = 8
-    CYLINDER = 9
-    NARROW_DIPLANE = 10
-    QUARTER_WAVE = 11
 
 
 class Cameron(NamedTuple):

@@ -7,21 +7,8 @@ import torch
 from torch import Tensor
 
 from polsweep.polarimetry.bases import MATRIX_SIZE
+from polsweep.polarimetry.legends import ALPHA_CUTS, ENTROPY_CUTS
 
-ZONES = {
-    1: "high-entropy multiple scattering",
-    2: "high-entropy vegetation",
-    3: "high-entropy surface (infeasible)",
-    4: "medium-entropy multiple scattering",
-    5: "medium-entropy vegetation",
-    6: "medium-entropy surface",
-    7: "low-entropy multiple scattering",
-    8: "low-entropy dipole",
-    9: "low-entropy surface",
-}
-
-_ENTROPY_CUTS = (0.5, 0.9)
-_ALPHA_CUTS = ((42.0, 48.0), (40.0, 50.0), (40.0, 55.0))
 # Below this share of the span, the two minor eigenvalues are the rounding of float32 input.
 _RANK_ONE = 1e-6
 # A CPU works fastest on pieces whose temporaries stay in its cache.
@@ -62,8 +49,8 @@ def h_a_alpha(matrices: Tensor) -> HAAlpha:
 
 def zones(entropy: Tensor, alpha: Tensor) -> Tensor:
     """uint8 (...): a key of `ZONES`, or 0 for NaN. A value on a cut goes to the lower side."""
-    band = (entropy > _ENTROPY_CUTS[0]).long() + (entropy > _ENTROPY_CUTS[1])
-    cuts = alpha.new_tensor(_ALPHA_CUTS)[band]
+    band = (entropy > ENTROPY_CUTS[0]).long() + (entropy > ENTROPY_CUTS[1])
+    cuts = alpha.new_tensor(ALPHA_CUTS)[band]
     zone = 9 - 3 * band - (alpha > cuts[..., 0]).long() - (alpha > cuts[..., 1]).long()
     return zone.masked_fill_((entropy + alpha).isnan(), 0).to(torch.uint8)
 

@@ -9,31 +9,41 @@ from polsweep.errors import InputError
 from polsweep.storage import read_json, write_json
 
 MANIFEST_FILE = "campaign.json"
-BASE = "base"
+BASE, MAIN = "base", "main"
 
 
 @dataclass(frozen=True)
 class TrialRole:
-    """A trial as the search saw it. `state` is open, finished or pruned; `score` is from its `epochs`-th epoch or,
-    if finished, its kept one."""
+    """A trial as the search saw it. `state` is open, finished or pruned.
+
+    `scores` has one value for each objective: of the kept epoch or, if pruned, of the last of its `epochs`.
+    """
 
     number: int
     run_id: str
     point: dict[str, Any]
     state: str = "open"
-    score: float | None = None
+    scores: list[float] | None = None
     epochs: int = 0
 
 
 @dataclass(frozen=True)
 class Arm:
-    """Runs that differ by seed alone. An arm that turns out to equal an earlier one names it, and has no runs."""
+    """Runs that differ by seed alone. The first arm of a `protocol` is its base.
+
+    An arm that turns out to equal an earlier one of its protocol names it in `same_as`.
+    """
 
     name: str
     stage: str
     changes: dict[str, Any]
     run_ids: list[str]
+    protocol: str = MAIN
     same_as: str | None = None
+
+    @property
+    def title(self) -> str:
+        return self.name if self.protocol == MAIN else f"{self.name} [{self.protocol}]"
 
 
 @dataclass(frozen=True)
@@ -47,10 +57,15 @@ class Choice:
 
 @dataclass
 class Manifest:
+    """`job` holds the keys that the job set; `objectives` and `space` are its search's, with defaults filled in."""
+
     name: str = ""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    command: str = ""
+    task: str = "pixel"
     job: dict[str, Any] = field(default_factory=dict)
+    objectives: list[str] = field(default_factory=list)
+    space: dict[str, dict[str, Any]] = field(default_factory=dict)
+    provenance: dict[str, str] = field(default_factory=dict)
     trials: list[TrialRole] = field(default_factory=list)
     arms: list[Arm] = field(default_factory=list)
     choice: Choice | None = None
@@ -69,4 +84,14 @@ class Manifest:
         return cls(**stored | roles)
 
     def write(self, campaign: Path) -> None:
-        write_json(campaign / MANIFEST_FILE, asdict(self))
+        roles = {"trials": list(map(vars, self.trials)), "arms": list(map(vars, self.arms))}
+        write_json(campaign / MANIFEST_FILE, vars(self) | roles | {"choice": self.choice and asdict(self.choice)})
+
+    def bases(self) -> dict[str, Arm]:
+        """Each protocol's base. While finalists compete, there is none."""
+        first = {arm.protocol: arm for arm in reversed(self.arms)}
+        return {
+            name: first[name]
+            for name in dict.fromkeys(arm.protocol for arm in self.arms)
+            if first[name].name.endswith(BASE)
+        }

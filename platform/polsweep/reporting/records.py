@@ -1,24 +1,27 @@
 """A run with its role: the one view of a campaign folder that tables, MLflow and the display all share."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from polsweep.dotted import flatten
-from polsweep.reporting.manifest import Manifest, TrialRole
+from polsweep.reporting.manifest import Arm, Manifest, TrialRole
 from polsweep.training.folder import Epoch, Result, RunFolder
+
+SEARCH = Arm("search", "search", {}, [])
 
 
 @dataclass(frozen=True)
 class Record:
     """`status` is finished, pruned, diverged, failed or, in a campaign that has not ended, unfinished.
 
-    A run with several roles has its last: a trial that became a finalist is of stage `confirm`, and keeps `trial`.
+    A run with several roles has its first in the manifest's arms: a trial that became a finalist is of stage
+    `confirm`, and keeps its `trial` number.
     """
 
-    run_id: str
-    stage: str
-    arm: str
+    folder: RunFolder
+    arm: Arm
     trial: int | None
     status: str
     reason: str | None
@@ -28,72 +31,80 @@ class Record:
     result: Result | None
 
     @property
+    def run_id(self) -> str:
+        return self.folder.path.name
+
+    @property
     def seed(self) -> int:
         return self.config["settings"]["seed"]
 
     @property
     def name(self) -> str:
-        return f"trial {self.trial}" if self.stage == "search" else f"{self.arm}, seed {self.seed}"
+        return f"trial {self.trial}" if self.arm is SEARCH else f"{self.arm.title}, seed {self.seed}"
 
-    @property
+    @cached_property
     def settings(self) -> dict[str, Any]:
         """The dotted settings that the run used, without its seed."""
         return {key: value for key, value in flatten(self.config["settings"]).items() if key != "seed"}
 
-    @property
+    @cached_property
     def metrics(self) -> dict[str, float]:
         """The scores of the kept epoch or, if training has not ended, of the latest. A trial shows no test score."""
         if self.result is not None:
             return {key: value for key, value in self.result.metrics.items() if self.shows(key.partition("_")[0])}
-        return {key: value for key, value in (self.history or [{}])[-1].items() if key.startswith("val_")}
+        latest: Epoch = self.history[-1] if self.history else {}
+        return {key: value for key, value in latest.items() if key.startswith("val_")}
 
     @property
     def costs(self) -> dict[str, float | None]:
+        found = dict(self.result.costs) if self.result else {}
         return {
             "epochs": len(self.history),
             "kept_epoch": self.result.kept_epoch if self.result else None,
-            "seconds": sum(epoch["seconds"] for epoch in self.history)
-            + (self.result.test_seconds if self.result else 0),
+            "seconds": sum(epoch["seconds"] for epoch in self.history) + found.pop("evaluation_seconds", 0),
             "parameters": self.parameters,
+            **found,
         }
 
+    @property
+    def cut_short(self) -> bool:
+        return bool(self.result and self.result.cut_short)
+
     def shows(self, part: str) -> bool:
-        return part != "test" or self.stage != "search"
+        return part != "test" or self.arm is not SEARCH
+
+    def headline(self) -> list[str]:
+        """The main scores, as text."""
+        forms = {"val_oa": "val OA {:.2f}", "test_oa": "test OA {:.2f}"}
+        forms |= {"val_mse": "val MSE {:.3g}", "test_mse": "test MSE {:.3g}"}
+        return [form.format(self.metrics[key]) for key, form in forms.items() if key in self.metrics]
 
     def outcome(self) -> str:
         """The status and main scores, in a line for a person."""
-        scores = [f"{key[:-3]} OA {self.metrics[key]:.2f}" for key in ("val_oa", "test_oa") if key in self.metrics]
-        summary = ", ".join([f"{self.status} after {len(self.history)} epoch(s)", *scores])
+        epochs = f" after {len(self.history)} epoch{'s' * (len(self.history) > 1)}" if self.history else ""
+        summary = ", ".join([self.status + epochs, *self.headline()])
         return f"{summary}. {self.reason}" if self.reason else summary
 
 
-def _read(campaign: Path, run_id: str, stage: str, arm: str, trial: TrialRole | None) -> Record:
+def _read(campaign: Path, run_id: str, arm: Arm, trial: TrialRole | None) -> Record:
     folder = RunFolder(campaign / "runs" / run_id)
     result, reason = folder.result(), folder.failure()
-    if result is not None and result.settles(test=stage != "search"):
+    if result is not None and result.settles(test=arm is not SEARCH):
         status, reason = str(result.status), result.reason
     elif reason is not None:
         status = "failed"
     else:
-        status = "pruned" if stage == "search" and trial and trial.state == "pruned" else "unfinished"
-    number = trial.number if trial else None
-    return Record(
-        run_id, stage, arm, number, status, reason, folder.config(), folder.history(), folder.parameters(), result
-    )
-
-
-def roles(manifest: Manifest) -> dict[str, tuple[str, str, TrialRole | None]]:
-    """Each run's stage, arm and trial: the arms' runs first, then the other trials."""
-    trials = {trial.run_id: trial for trial in manifest.trials}
-    found = {run_id: (arm.stage, arm.name, trials.get(run_id)) for arm in manifest.arms for run_id in arm.run_ids}
-    return found | {run_id: ("search", "search", trial) for run_id, trial in trials.items() if run_id not in found}
-
-
-def read_record(campaign: Path, manifest: Manifest, run_id: str) -> Record:
-    return _read(campaign, run_id, *roles(manifest)[run_id])
+        status = "pruned" if arm is SEARCH and trial and trial.state == "pruned" else "unfinished"
+    number, (history, parameters) = trial.number if trial else None, folder.training()
+    return Record(folder, arm, number, status, reason, folder.config(), history, parameters, result)
 
 
 def read_records(campaign: Path, manifest: Manifest, only: set[str] | None = None) -> list[Record]:
-    """The runs of the manifest, or `only` some of them. One whose folder was deleted is left out."""
-    records = (_read(campaign, key, *role) for key, role in roles(manifest).items() if only is None or key in only)
+    """The arms' runs, then the other trials; or `only` some of them. A run whose folder was deleted is left out."""
+    trials = {trial.run_id: trial for trial in manifest.trials}
+    arms: dict[str, Arm] = {}
+    for arm in manifest.arms:
+        arms |= {run_id: arm for run_id in arm.run_ids if run_id not in arms}
+    arms |= {run_id: SEARCH for run_id in trials if run_id not in arms}
+    records = (_read(campaign, key, arm, trials.get(key)) for key, arm in arms.items() if only is None or key in only)
     return [record for record in records if record.config]

@@ -6,19 +6,38 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polsweep.reporting.manifest import Manifest
+from polsweep.reporting.effects import effect_rows
+from polsweep.reporting.importance import importances
+from polsweep.reporting.manifest import Arm
 from polsweep.reporting.records import Record
+from polsweep.reporting.results import Results
+from polsweep.reporting.standings import pareto_front, ranked
 from polsweep.training.metrics import per_class
+from polsweep.training.objectives import AT_THE_END, EACH_EPOCH
 
-METRICS = [f"{part}_{name}" for part in ("val", "test") for name in ("oa", "aa", "kappa", "f1", "loss")]
-_KEYS = {"run_id": "str", "stage": "str", "arm": "str", "seed": "int64"}
-
-
-def _keys(record: Record) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in _KEYS}
+Row = dict[str, Any]
+_COSTS = {"parameters": "Int64", "paper_parameters": "Int64", "flops": "Int64", "memory_mib": "float64"}
 
 
-def _table(rows: list[dict[str, Any]], schema: dict[str, str]) -> pd.DataFrame:
+def _schema(text: str = "", whole: str = "", real: str = "") -> dict[str, str]:
+    return {
+        name: kind for kind, names in (("str", text), ("Int64", whole), ("float64", real)) for name in names.split()
+    }
+
+
+_RUN = _schema("run_id stage protocol arm", "seed")
+_ARM = _schema("stage protocol arm")
+
+
+def _arm_keys(arm: Arm) -> Row:
+    return {"stage": arm.stage, "protocol": arm.protocol, "arm": arm.name}
+
+
+def _run_keys(record: Record) -> Row:
+    return {"run_id": record.run_id, "seed": record.seed, **_arm_keys(record.arm)}
+
+
+def _table(rows: list[Row], schema: dict[str, str]) -> pd.DataFrame:
     """The schema's columns, typed even when empty, then any others."""
     frame = pd.DataFrame(rows)
     others = [name for name in frame.columns if name not in schema]
@@ -34,75 +53,119 @@ def _table(rows: list[dict[str, Any]], schema: dict[str, str]) -> pd.DataFrame:
     return frame
 
 
-def runs_table(records: list[Record]) -> pd.DataFrame:
-    rows = [
-        _keys(record) | {"status": record.status, "reason": record.reason, "trial": record.trial}
-        | record.costs | record.metrics | record.settings
-        for record in records
-    ]  # fmt: skip
-    counts = {"trial": "Int64", "epochs": "int64", "kept_epoch": "Int64", "seconds": "float64", "parameters": "Int64"}
-    return _table(rows, _KEYS | {"status": "str", "reason": "str"} | counts | dict.fromkeys(METRICS, "float64"))
+def _metrics(results: Results) -> list[str]:
+    task = results.manifest.task
+    known = [f"{part}_{name}" for part in ("val", "test") for name in EACH_EPOCH[task] + AT_THE_END[task]]
+    return known + sorted({name for record in results.records for name in record.metrics}.difference(known))
 
 
-def epochs_table(records: list[Record]) -> pd.DataFrame:
-    rows = [_keys(record) | epoch for record in records for epoch in record.history]
-    return _table(rows, _KEYS | {"epoch": "int64"} | dict.fromkeys(["seconds", "lr", "train_loss"], "float64"))
-
-
-def classes_table(records: list[Record]) -> pd.DataFrame:
+def _runs(results: Results) -> pd.DataFrame:
     rows = []
-    for record in records:
-        for part, counts in record.result.confusion.items() if record.result else ():
-            confusion = np.array(counts)
-            columns = {"support": confusion.sum(1), **per_class(confusion)}
-            for index, entry in enumerate(record.config["classes"] if record.shows(part) else ()):
-                scores = {name: values[index] for name, values in columns.items()}
-                rows.append(_keys(record) | {"part": part, "class": entry["value"], "name": entry["name"]} | scores)
-    labels = {"part": "str", "class": "int64", "name": "str", "support": "int64"}
-    return _table(rows, _KEYS | labels | dict.fromkeys(["recall", "precision", "f1"], "float64"))
-
-
-def trials_table(manifest: Manifest, records: list[Record]) -> pd.DataFrame:
-    status = {record.run_id: record.status for record in records}
-    rows = [
-        {
-            "trial": trial.number,
-            "run_id": trial.run_id,
-            "status": trial.state if trial.score is not None else status.get(trial.run_id, "unfinished"),
-            "epochs": trial.epochs,
-            "score": trial.score,
+    for record in results.records:
+        state: Row = {
+            "status": record.status,
+            "reason": record.reason,
+            "cut_short": record.cut_short,
+            "trial": record.trial,
         }
+        missing = {"missing_classes": ", ".join(record.config["missing"]["test"]) or None}
+        rows.append(_run_keys(record) | state | missing | record.costs | record.metrics | record.settings)
+    states = _schema("status reason missing_classes") | {"cut_short": "bool"}
+    costs = _schema(whole="trial epochs kept_epoch", real="seconds") | _COSTS
+    return _table(rows, _RUN | states | costs | dict.fromkeys(_metrics(results), "float64"))
+
+
+def _summary(results: Results) -> pd.DataFrame:
+    """Over each arm's finished runs."""
+    metrics, rows = _metrics(results), []
+    for arm in results.manifest.arms:
+        runs = results.finished(arm)
+        row = _arm_keys(arm) | {"changes": json.dumps(arm.changes), "same_as": arm.same_as, "runs": len(runs)}
+        row |= {"planned_runs": len(arm.run_ids), "cut_short": sum(record.cut_short for record in runs)}
+        for name in metrics:
+            if values := [record.metrics[name] for record in runs if name in record.metrics]:
+                row |= {f"{name}_mean": np.mean(values), f"{name}_std": np.std(values, ddof=1) if values[1:] else None}
+        if runs:
+            row |= {name: runs[0].costs.get(name) for name in _COSTS}
+            row["seconds"] = np.mean([record.costs["seconds"] or 0 for record in runs])
+        rows.append(row)
+    figures = {f"{name}_{statistic}": "float64" for name in metrics for statistic in ("mean", "std")}
+    return _table(rows, _ARM | _schema("changes same_as", "runs planned_runs cut_short", "seconds") | _COSTS | figures)
+
+
+def _epochs(results: Results) -> pd.DataFrame:
+    rows = [keys | epoch for record in results.records for keys in [_run_keys(record)] for epoch in record.history]
+    return _table(rows, _RUN | _schema(whole="epoch", real="seconds lr train_loss"))
+
+
+def _classes(results: Results) -> pd.DataFrame:
+    rows = []
+    for record in results.records:
+        for part, matrices in record.result.confusion.items() if record.result else ():
+            if "classes" in matrices and record.shows(part):
+                confusion, keys = np.array(matrices["classes"]), _run_keys(record) | {"part": part}
+                columns = {"support": confusion.sum(1), **per_class(confusion)}
+                for entry, *values in zip(record.config["classes"], *columns.values(), strict=True):
+                    rows.append(
+                        keys
+                        | {"class": entry["value"], "name": entry["name"]}
+                        | dict(zip(columns, values, strict=True))
+                    )
+    return _table(rows, _RUN | _schema("part name", "class support", "recall precision f1"))
+
+
+def _leakage(results: Results) -> pd.DataFrame:
+    """Means over each arm's seeds."""
+    rows = []
+    for arm in results.manifest.arms:
+        if configs := [record.config for record in results.runs(arm)]:
+            row = _arm_keys(arm) | {"kind": configs[0]["settings"]["split"]["kind"]}
+            for part in ("train", "val", "test"):
+                names = dict.fromkeys(name for config in configs for name in config["missing"][part])
+                row |= {f"{part}_items": configs[0]["items"][part], f"{part}_missing": ", ".join(names) or None}
+            means = {name: np.mean([config["leakage"][name] for config in configs]) for name in configs[0]["leakage"]}
+            rows.append(row | means)
+    parts = _schema("train_missing val_missing test_missing", "train_items val_items test_items")
+    return _table(rows, _ARM | _schema("kind", real="overlap nearest_distance median_distance") | parts)
+
+
+def _distances(results: Results) -> pd.DataFrame:
+    rows = [
+        _run_keys(record) | {"distance": start, "units": count, "score": total / count}
+        for record in results.records
+        if record.shows("test") and record.result and (tally := record.result.by_distance)
+        for start, count, total in zip(tally["group"], tally["count"], tally["sum"], strict=True)
+    ]
+    return _table(rows, _RUN | _schema(whole="distance units", real="score"))
+
+
+def _trials(results: Results) -> pd.DataFrame:
+    manifest, statuses = results.manifest, {record.run_id: record.status for record in results.records}
+    places = {trial.number: place for place, trial in enumerate(ranked(manifest.trials, manifest.objectives), 1)}
+    front = pareto_front(manifest.trials, manifest.objectives) if manifest.trials else set()
+    rows = [
+        {"trial": trial.number, "run_id": trial.run_id, "rank": places.get(trial.number), "epochs": trial.epochs}
+        | {"status": trial.state if trial.scores else statuses.get(trial.run_id), "pareto": trial.number in front}
+        | dict(zip(manifest.objectives, trial.scores or (), strict=False))
         | trial.point
         for trial in manifest.trials
     ]
-    return _table(rows, {"trial": "int64", "run_id": "str", "status": "str", "epochs": "int64", "score": "float64"})
-
-
-def summary_table(manifest: Manifest, runs: pd.DataFrame) -> pd.DataFrame:
-    """A row for each arm, over its finished runs. An arm that equals another repeats that one's figures."""
-    finished = runs[runs["status"] == "finished"].groupby("arm")
-    metrics = [name for name in runs.columns if name.startswith(("val_", "test_")) and name != "test_seconds"]
-    statistics = finished[metrics].agg(["mean", "std"])
-    statistics.columns = ["_".join(pair) for pair in statistics.columns]
-    statistics = statistics.join(
-        finished.agg(runs=("seed", "size"), parameters=("parameters", "max"), seconds=("seconds", "mean"))
+    return _table(
+        rows, _schema("run_id status", "trial rank epochs", " ".join(manifest.objectives)) | {"pareto": "bool"}
     )
-    figures = statistics.to_dict("index")
-    rows = [
-        {"stage": arm.stage, "arm": arm.name, "changes": json.dumps(arm.changes), "same_as": arm.same_as, "runs": 0}
-        | figures.get(arm.same_as or arm.name, {})
-        for arm in manifest.arms
-    ]
-    labels = dict.fromkeys(["stage", "arm", "changes", "same_as"], "str") | {"runs": "int64", "parameters": "Int64"}
-    return _table(rows, labels | {name: "float64" for name in statistics.columns if name not in labels})
 
 
-def build_tables(manifest: Manifest, records: list[Record]) -> dict[str, pd.DataFrame]:
-    runs = runs_table(records)
+def build_tables(results: Results) -> dict[str, pd.DataFrame]:
+    effects = _ARM | _schema("metric verdict note", "seeds cells seeds_needed", "effect low high")
+    shares = [{"key": key, "importance": share} for key, share in importances(results.manifest).items()]
     return {
-        "summary": summary_table(manifest, runs),
-        "runs": runs,
-        "epochs": epochs_table(records),
-        "classes": classes_table(records),
-        "trials": trials_table(manifest, records),
+        "summary": _summary(results),
+        "effects": _table(effect_rows(results), effects),
+        "leakage": _leakage(results),
+        "runs": _runs(results),
+        "epochs": _epochs(results),
+        "classes": _classes(results),
+        "distances": _distances(results),
+        "trials": _trials(results),
+        "importance": _table(shares, _schema("key", real="importance")),
     }

@@ -2,32 +2,24 @@
 
 from pathlib import Path
 
+import pandas as pd
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from polsweep.reporting import conclusion, printed
+from polsweep.reporting.results import Results
 
-def mean_and_spread(mean: float, std: float) -> str:
-    """'98.12 ± 0.31'; without the spread for one run, and a dash for none."""
-    return "–" if mean != mean else f"{mean:.2f}" if std != std else f"{mean:.2f} ± {std:.2f}"
+_MOST_COLUMNS, _MOST_ROWS = 5, 30
 
 
-def print_summary(campaign: Path, console: Console) -> bool:
-    """Print each arm's test scores, and say whether the campaign is sound: nothing failed and something finished."""
-    import pandas as pd
-
-    summary, runs = (pd.read_parquet(campaign / "report" / f"{name}.parquet") for name in ("summary", "runs"))
-    table = Table("arm", "runs", "test OA", "test AA", "test κ", box=box.SIMPLE_HEAD)
-    for arm in summary.to_dict("records"):
-        scores = [mean_and_spread(arm[f"test_{name}_mean"], arm[f"test_{name}_std"]) for name in ("oa", "aa", "kappa")]
-        note = f" (same as {arm['same_as']})" if pd.notna(arm["same_as"]) else ""
-        table.add_row(Text(arm["arm"] + note), str(arm["runs"]), *scores)
+def print_summary(results: Results, tables: dict[str, pd.DataFrame], report: Path, console: Console) -> None:
+    scores = printed.scores(results, tables["summary"])
+    table = Table(*scores.header[:_MOST_COLUMNS], box=box.SIMPLE_HEAD)
+    for row in scores.rows[:_MOST_ROWS]:
+        table.add_row(*map(Text, row[:_MOST_COLUMNS]))
     console.print(table)
-    counts = runs["status"].value_counts()
-    for status in counts.index.intersection(["diverged", "failed", "unfinished"]):
-        console.print(
-            Text(f"{counts[status]} run(s) {status}; `polsweep status {campaign}` tells more."), soft_wrap=True
-        )
-    console.print(Text(f"Report: {campaign / 'report' / 'index.html'}"), soft_wrap=True)
-    return "failed" not in counts and "finished" in counts
+    for sentence in conclusion.findings(results, tables) + conclusion.cautions(results, tables):
+        console.print(Text(sentence))
+    console.print(Text(f"\nReport: {report / 'index.html'}"), soft_wrap=True)

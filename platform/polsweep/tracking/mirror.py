@@ -2,6 +2,7 @@
 
 import math
 import sqlite3
+import tempfile
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -10,16 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag, ViewType
+from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag, ViewType
 
 from polsweep.dotted import flatten
-from polsweep.reporting.manifest import Manifest
+from polsweep.reporting.manifest import MAIN, Arm, Manifest
 from polsweep.reporting.records import Record, read_records
+from polsweep.reporting.results import Results
 from polsweep.storage import sqlite_url
 from polsweep.tracking import DATABASE_FILE
+from polsweep.training.objectives import sign
 
 _STATUS = {"finished": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
 _CAMPAIGN_TAG, _KEY_TAG, _PARENT_TAG = "polsweep.campaign", "polsweep.key", "mlflow.parentRunId"
+_MODEL_TAG = "best_model"
+_LOCATIONS = {"experiments": "artifact_location", "runs": "artifact_uri", "logged_models": "artifact_location"}
 
 
 @dataclass
@@ -69,25 +74,24 @@ class Mirror:
             self._put_run(record, "RUNNING")
 
     def sync_all(self) -> None:
-        """Bring everything up to date once no run is active, and attach the report."""
+        """Bring everything up to date once no run is active, and attach the report and the best model."""
         import pandas as pd
 
-        manifest = self._manifest = Manifest.read(self._campaign)
-        status, report = "FINISHED" if manifest.complete else "KILLED", self._campaign / "report"
-        summary = pd.read_parquet(report / "summary.parquet").set_index("arm").select_dtypes("number").astype(float)
-        records = read_records(self._campaign, manifest)
-        for record in records:
+        results = Results.read(self._campaign)
+        self._manifest, report = results.manifest, self._campaign / "report"
+        status = "FINISHED" if results.manifest.complete else "KILLED"
+        summary = pd.read_parquet(report / "summary.parquet").set_index(["protocol", "arm"])
+        figures = summary.select_dtypes("number").astype(float).to_dict("index")
+        for record in results.records:
             self._put_run(record, "KILLED")
-        arms = {record.arm: record.stage for record in records}
-        for arm, stage in arms.items():
-            figures = summary.loc[arm].dropna().to_dict() if arm in summary.index else {}
-            self._update(self._arm(arm, stage), status, metrics=figures)
-        root = self._root()
-        self._update(root, status)
-        for table in sorted(report.glob("*.parquet")):
-            self._client.log_artifact(root.id, str(table), "tables")
-        self._client.log_artifact(root.id, str(report / "index.html"))
-        current = {"campaign", *(f"arm:{arm}" for arm in arms), *(record.run_id for record in records)}
+        arms = {_arm_key(record.arm): record.arm for record in results.records}
+        for arm in arms.values():
+            means = figures.get((arm.protocol, arm.name), {})
+            self._update(self._arm(arm), status, {name: value for name, value in means.items() if value == value})
+        self._update(self._root(), status)
+        self._client.log_artifacts(self._root().id, str(report), "report")
+        self._put_best_model(results)
+        current = {"campaign", *arms, *(record.run_id for record in results.records)}
         for key, known in self._known.items():
             if key not in current and not known.deleted:
                 self._update(known, "KILLED" if known.status == "RUNNING" else known.status)
@@ -105,13 +109,35 @@ class Mirror:
     def _root(self) -> _Known:
         return self._node("campaign", self._manifest.name, {"level": "campaign"})
 
-    def _arm(self, arm: str, stage: str) -> _Known:
-        return self._node(f"arm:{arm}", arm, {"level": "arm", "arm": arm, "stage": stage, _PARENT_TAG: self._root().id})
+    def _arm(self, arm: Arm) -> _Known:
+        return self._node(_arm_key(arm), arm.title, _arm_tags(arm) | {"level": "arm", _PARENT_TAG: self._root().id})
+
+    def _put_best_model(self, results: Results) -> None:
+        """The base's seed with the best validation score, as `runs:/RUN/model` and as a logged model."""
+        base, metric = results.manifest.bases().get(MAIN), f"val_{results.metric}"
+        runs = results.finished(base) if base else []
+        best = max(runs, key=lambda run: sign(metric) * run.metrics.get(metric, 0), default=None)
+        if best is None or not best.folder.model_file.exists():
+            return
+        known = self._known[best.run_id]
+        if _MODEL_TAG not in known.tags:
+            import mlflow.pyfunc
+
+            logged = self._client.create_logged_model(self._experiment, "model", known.id).model_id
+            with tempfile.TemporaryDirectory() as scratch:
+                # No requirements: MLflow would look for a package of this name in public registries.
+                path, file = f"{scratch}/model", str(best.folder.model_file)
+                mlflow.pyfunc.save_model(path, "polsweep.tracking.pyfunc", file, pip_requirements=[])
+                self._client.log_model_artifacts(logged, path)
+            self._client.finalize_logged_model(logged, "READY")
+            self._client.log_outputs(known.id, [LoggedModelOutput(logged, 0)])
+            self._tag(known, {_MODEL_TAG: f"models:/{logged}"})
+        self._tag(self._root(), {_MODEL_TAG: known.tags[_MODEL_TAG]})
 
     def _put_run(self, record: Record, unfinished: str) -> None:
-        tags = {"level": "run", "run_id": record.run_id, "stage": record.stage, "arm": record.arm}
-        tags |= {"status": record.status, "reason": record.reason or "", "trial": str(record.trial or "")}
-        known = self._node(record.run_id, record.name, tags | {_PARENT_TAG: self._arm(record.arm, record.stage).id})
+        tags = _arm_tags(record.arm) | {"level": "run", "run_id": record.run_id, "status": record.status}
+        tags |= {"reason": record.reason or "", "trial": str(record.trial or "")}
+        known = self._node(record.run_id, record.name, tags | {_PARENT_TAG: self._arm(record.arm).id})
         now, logged = _milliseconds(), int(known.metrics.get("epochs", 0))
         # The series have a prefix because MLflow shows a key's last step, and a run's scores are of its kept epoch.
         series = [
@@ -136,10 +162,13 @@ class Mirror:
         if known.deleted:
             self._client.restore_run(known.id)
             known.deleted = False
+        self._tag(known, tags)
+        return known
+
+    def _tag(self, known: _Known, tags: dict[str, str]) -> None:
         if changed := [RunTag(tag, value) for tag, value in tags.items() if known.tags.get(tag) != value]:
             self._client.log_batch(known.id, tags=changed)
-            known.tags = tags
-        return known
+            known.tags = known.tags | tags
 
     def _update(self, known: _Known, status: str, metrics: Mapping[str, float] = {}) -> None:
         def differs(old: float | None, new: float) -> bool:
@@ -155,6 +184,14 @@ class Mirror:
             known.status = status
 
 
+def _arm_key(arm: Arm) -> str:
+    return f"arm:{arm.protocol}:{arm.name}"
+
+
+def _arm_tags(arm: Arm) -> dict[str, str]:
+    return {"stage": arm.stage, "protocol": arm.protocol, "arm": arm.name}
+
+
 def _milliseconds() -> int:
     return time.time_ns() // 10**6
 
@@ -165,5 +202,5 @@ def relocate_artifacts(campaign: Path) -> None:
     with closing(sqlite3.connect(campaign / DATABASE_FILE)) as database, database:
         query = "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE '%/mlartifacts'"
         for (old,) in database.execute(query).fetchall():
-            for table, column in [("experiments", "artifact_location"), ("runs", "artifact_uri")] * (old != here):
+            for table, column in _LOCATIONS.items() if old != here else ():
                 database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, here))

@@ -1,4 +1,4 @@
-"""A trained model with all that it needs to classify a scene. Loading one never runs code."""
+"""A trained model with all that it needs to work on a scene. Loading one never runs code."""
 
 import pickle
 from dataclasses import asdict, dataclass
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from polsweep.data.labelled import LabelClass
-from polsweep.data.normalization import Normalization, diagonal_channels
+from polsweep.data.normalization import LogAmplitude, Normalization, diagonal_channels
 from polsweep.data.patches import gather_patches
 from polsweep.errors import InputError
 from polsweep.models.registry import create_model
@@ -17,9 +17,8 @@ from polsweep.storage import FORMAT_VERSION, check_format, replacing
 from polsweep.training.folder import RunFolder
 from polsweep.training.losses import probabilities
 
-# Patches go through a model in batches of about this many pixels: small enough for a CPU's cache.
-_BATCH_PIXELS = {"cpu": 2**14}
-_DEVICE_BATCH_PIXELS = 2**18
+# Patches go through a model in batches of about this many pixels: on a CPU, few enough for its cache.
+_CPU_BATCH_PIXELS, _DEVICE_BATCH_PIXELS = 2**14, 2**18
 
 
 def save_tensors(path: Path, content: dict[str, Any]) -> None:
@@ -36,55 +35,61 @@ def load_tensors(path: Path) -> dict[str, Any]:
 
 
 @dataclass
-class Classifier:
-    """A model of patches. `config` is the run's settings, and `preprocessing` what was done to its scene."""
+class Predictor:
+    """A model of square patches. `config` is the run's settings, and `preprocessing` what was done to its scene.
+
+    Its inputs are complex64 values with `channels` in `basis`, along the last axis. An autoencoder has no `classes`.
+    """
 
     config: dict[str, Any]
     basis: str
+    channels: tuple[str, ...]
+    patch_size: int
     preprocessing: dict[str, Any]
     classes: tuple[LabelClass, ...]
-    normalization: Normalization
+    normalization: Normalization | LogAmplitude
 
     def __post_init__(self) -> None:
-        channels = len(self.normalization.mean)
-        self.patch_size: int = self.config["data"]["patch_size"]
         self.model: nn.Module = create_model(
             **self.config["model"],
-            in_channels=channels,
-            num_classes=len(self.classes),
+            in_channels=len(self.channels),
+            num_classes=len(self.classes) or None,
             patch_size=self.patch_size,
-            real_channels=diagonal_channels(channels),
+            real_channels=0 if self.basis == "S2" else diagonal_channels(len(self.channels)),
         )
 
-    def inputs(self, matrices: Tensor, pixels: Tensor) -> Tensor:
-        """Normalised complex64 (N, n, size, size) patches around the flat int64 (N,) `pixels` of (H, W, n) matrices."""
-        return self.normalization(gather_patches(matrices, pixels, self.patch_size)).permute(0, 3, 1, 2)
+    def prepare(self, patches: Tensor) -> Tensor:
+        """(N, H, W, C) patches as the model's normalised (N, C, H, W) input."""
+        return self.normalization(patches).permute(0, 3, 1, 2)
+
+    def batches(self, items: Tensor) -> tuple[Tensor, ...]:
+        """`items`, one for each patch, in portions that suit their device."""
+        pixels = _CPU_BATCH_PIXELS if items.is_cpu else _DEVICE_BATCH_PIXELS
+        return items.split(max(1, pixels // self.patch_size**2))
 
     @torch.no_grad()
-    def logits(self, matrices: Tensor, pixels: Tensor) -> Tensor:
-        """The (N, classes) outputs at `pixels`, in evaluation mode. Model and tensors share a device."""
+    def probabilities(self, values: Tensor, pixels: Tensor) -> Tensor:
+        """Float32 (N, classes), from the patches around the flat int64 (N,) `pixels` of (H, W, C) `values`."""
         self.model.eval()
-        batch = max(1, _BATCH_PIXELS.get(matrices.device.type, _DEVICE_BATCH_PIXELS) // self.patch_size**2)
-        return torch.cat([self.model(self.inputs(matrices, some)) for some in pixels.split(batch)])
-
-    def probabilities(self, matrices: Tensor, pixels: Tensor) -> Tensor:
-        """The float32 (N, classes) probabilities at `pixels`."""
-        return probabilities(self.logits(matrices, pixels))
+        patches = (gather_patches(values, some, self.patch_size) for some in self.batches(pixels))
+        return torch.cat([probabilities(self.model(self.prepare(some))) for some in patches])
 
     def save(self, path: Path) -> None:
         save_tensors(path, {**asdict(self), "weights": self.model.state_dict()})
 
 
-def load_classifier(path: Path) -> Classifier:
-    """The classifier in a run folder or its model file, on the CPU."""
+def load_predictor(path: Path) -> Predictor:
+    """The predictor in a run folder or its model file, on the CPU."""
     file = RunFolder(path).model_file if path.is_dir() else path
     if not file.is_file():
         raise InputError(f"There is no model at {file}. Give the folder of a finished run: CAMPAIGN/runs/RUN_ID.")
     stored = load_tensors(file)
     if "normalization" not in stored:
         raise InputError(f"{file} is not a finished model. Give the run's folder, once the run has finished.")
-    classes = tuple(LabelClass(**entry) for entry in stored["classes"])
-    normalization = Normalization(**stored["normalization"])
-    classifier = Classifier(stored["config"], stored["basis"], stored["preprocessing"], classes, normalization)
-    classifier.model.load_state_dict(stored["weights"])
-    return classifier
+    weights = stored.pop("weights")
+    kind = LogAmplitude if stored["config"]["data"]["normalize"] == "log-amplitude" else Normalization
+    stored["normalization"] = kind(**stored["normalization"])
+    stored["classes"] = tuple(LabelClass(**entry) for entry in stored["classes"])
+    predictor = Predictor(**stored)
+    predictor.model.load_state_dict(weights)
+    return predictor

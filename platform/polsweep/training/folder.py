@@ -1,30 +1,70 @@
 """A run's folder: the truth from which MLflow and the tables are derived."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from polsweep.storage import read_json, replacing, write_json
+from polsweep.storage import read_arrays, read_json, write_arrays, write_json
+from polsweep.training.metrics import Evaluation
+
+if TYPE_CHECKING:
+    from polsweep.data.layouts import Geography
 
 Epoch = dict[str, float]
 
 
+# Test units are tallied by their distance to training data, in bins that start at these numbers of pixels.
+DISTANCE_BINS = (0, 2, 3, 5, 9, 13, 17, 25, 33, 49, 65, 129)
+
+
+def _tally(groups: np.ndarray, scores: np.ndarray) -> dict[str, list[float]]:
+    names, members = np.unique(groups, return_inverse=True)
+    return {
+        "group": names.tolist(),
+        "count": np.bincount(members).tolist(),
+        "sum": np.bincount(members, scores).tolist(),
+    }
+
+
 @dataclass(frozen=True)
 class Result:
-    """How training ended. `confusion` holds a matrix for each part scored so far, "val" and "test"."""
+    """How training ended, and the scores of each part so far.
+
+    `confusion` maps "val" and "test" to their matrices by name. `by_cell` and `by_distance` tally the test units'
+    scores: for each group its name, its count and its sum.
+    """
 
     status: Literal["finished", "diverged"]
     reason: str | None = None
     kept_epoch: int | None = None
+    cut_short: bool = False
     metrics: dict[str, float] = field(default_factory=dict)
-    confusion: dict[str, list[list[int]]] = field(default_factory=dict)
-    test_seconds: float = 0.0
+    costs: dict[str, float] = field(default_factory=dict)
+    confusion: dict[str, dict[str, list[list[int]]]] = field(default_factory=dict)
+    by_cell: dict[str, list[float]] | None = None
+    by_distance: dict[str, list[float]] | None = None
 
     def settles(self, test: bool) -> bool:
         """Whether nothing is left to do for a run that must, or need not, be tested."""
         return self.status == "diverged" or not test or "test" in self.confusion
+
+    def scored(self, part: str, evaluation: Evaluation, geography: "Geography") -> Self:
+        result = replace(
+            self,
+            metrics=self.metrics | {f"{part}_{name}": value for name, value in evaluation.metrics.items()},
+            confusion=self.confusion | {part: {name: cells.tolist() for name, cells in evaluation.confusions.items()}},
+        )
+        if part == "test":
+            result = replace(result, by_cell=_tally(geography.cells[evaluation.units], evaluation.unit_scores))
+        if part == "test" and geography.distances is not None:
+            bins = np.take(DISTANCE_BINS, np.digitize(geography.distances[evaluation.units], DISTANCE_BINS) - 1)
+            result = replace(result, by_distance=_tally(bins, evaluation.unit_scores))
+        return result
+
+    def with_costs(self, **costs: float) -> Self:
+        return replace(self, costs=self.costs | costs)
 
 
 class RunFolder:
@@ -33,8 +73,8 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.model_file = path / "model.pt"
+        self.maps_file = path / "maps.npz"
         self.resume_file = path / "resume.pt"
-        self.predictions_file = path / "predictions.npz"
 
     def config(self) -> dict[str, Any]:
         return read_json(self.path / "config.json") or {}
@@ -42,11 +82,17 @@ class RunFolder:
     def write_config(self, config: dict[str, Any]) -> None:
         write_json(self.path / "config.json", config)
 
-    def history(self) -> list[Epoch]:
-        return (read_json(self.path / "history.json") or {}).get("epochs", [])
+    def training(self) -> tuple[list[Epoch], int | None]:
+        """The epochs so far, and the model's number of real parameters."""
+        stored = read_json(self.path / "history.json") or {}
+        return stored.get("epochs", []), stored.get("parameters")
 
-    def parameters(self) -> int | None:
-        return (read_json(self.path / "history.json") or {}).get("parameters")
+    def objectives(self) -> dict[str, float] | None:
+        """All that a search may optimise, if training has finished."""
+        result, (epochs, parameters) = self.result(), self.training()
+        if result is None or result.status != "finished":
+            return None
+        return result.metrics | {"parameters": parameters or 0, "seconds": sum(epoch["seconds"] for epoch in epochs)}
 
     def write_history(self, epochs: list[Epoch], parameters: int) -> None:
         write_json(self.path / "history.json", {"parameters": parameters, "epochs": epochs})
@@ -56,7 +102,7 @@ class RunFolder:
         return Result(**stored) if stored else None
 
     def commit(self, result: Result) -> None:
-        write_json(self.path / "result.json", asdict(result))
+        write_json(self.path / "result.json", vars(result))
         self.resume_file.unlink(missing_ok=True)
 
     def failure(self) -> str | None:
@@ -68,6 +114,15 @@ class RunFolder:
     def clear_failure(self) -> None:
         (self.path / "failure.json").unlink(missing_ok=True)
 
-    def write_predictions(self, items: np.ndarray, predicted: np.ndarray) -> None:
-        with replacing(self.predictions_file) as file:
-            np.savez_compressed(file, items=items, predicted=predicted)
+    def write_maps(self, maps: dict[str, Any]) -> None:
+        write_arrays(self.maps_file, maps)
+
+    def maps(self) -> dict[str, np.ndarray]:
+        return read_arrays(self.maps_file)
+
+    def write_arrays(self, arrays: dict[str, Any]) -> None:
+        write_arrays(self.path / "test.npz", arrays)
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The test's predictions, and what the report draws."""
+        return read_arrays(self.path / "test.npz")

@@ -3,30 +3,24 @@
 import math
 import time
 from copy import deepcopy
-from dataclasses import asdict, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from polsweep.data.labelled import LabelledScene
-from polsweep.data.splits import Split
-from polsweep.training import workers
-from polsweep.training.checkpoint import load_classifier, load_tensors, save_tensors
+from polsweep.models.counting import paper_parameters, real_parameters
+from polsweep.nn.polyphase import selection_entropies, set_temperature
+from polsweep.training import probes, workers
+from polsweep.training.assignment import Assignment
+from polsweep.training.checkpoint import load_predictor, load_tensors, save_tensors
 from polsweep.training.folder import Epoch, Result, RunFolder
+from polsweep.training.metrics import off_grid_share
+from polsweep.training.schedules import lr_factor
 from polsweep.training.settings import RunSettings
-from polsweep.training.tasks import Evaluation, PixelTask
-
-
-def real_parameters(model: nn.Module) -> int:
-    """The number of trained real scalars: a complex weight counts twice."""
-    return sum(weight.numel() * (1 + weight.is_complex()) for weight in model.parameters())
-
-
-def _named(part: str, evaluation: Evaluation) -> dict[str, float]:
-    return {f"{part}_{name}": value for name, value in evaluation.metrics.items()}
+from polsweep.training.tasks import TASK_TYPES
 
 
 class Run:
@@ -39,20 +33,20 @@ class Run:
     def __init__(
         self,
         settings: RunSettings,
-        scene: LabelledScene,
-        split: Split,
+        assignment: Assignment,
         folder: RunFolder,
         test: bool = True,
         device: torch.device | str = "cpu",
     ) -> None:
-        self.settings, self.split, self.folder, self.test = settings, split, folder, test
-        self.device, self.writes = torch.device(device), workers.rank() == 0
+        self.settings, self.assignment, self.folder, self.test = settings, assignment, folder, test
+        self.writes = workers.rank() == 0
         torch.manual_seed(settings.seed)
-        self.task = PixelTask(settings, scene, split, self.device)
+        self.task = TASK_TYPES[settings.task](settings, assignment, torch.device(device))
         self.model = self.task.model
         self.optimizer = torch.optim.AdamW(self.model.parameters(), weight_decay=settings.train.weight_decay)
         self.history: list[Epoch] = []
         self.kept: dict[str, Any] = {}
+        self.memory = 0
         self.result = folder.result()
         if self.result is None and folder.resume_file.exists():
             state = load_tensors(folder.resume_file)
@@ -60,11 +54,10 @@ class Run:
             self.optimizer.load_state_dict(state["optimizer"])
             self.history, self.kept = state["history"], state["kept"]
         elif self.result is not None and not self.done:
-            self.model.load_state_dict(load_classifier(folder.path).model.state_dict())
+            self.model.load_state_dict(load_predictor(folder.path).model.state_dict())
         # Batch norm keeps its own statistics equal on all workers.
-        self.replicated = (
-            DistributedDataParallel(self.model, broadcast_buffers=False) if workers.count() > 1 else self.model
-        )
+        is_shared = workers.count() > 1
+        self.replicated = DistributedDataParallel(self.model, broadcast_buffers=False) if is_shared else self.model
 
     @property
     def done(self) -> bool:
@@ -85,70 +78,95 @@ class Run:
 
     def _epoch(self) -> None:
         started, number, train = time.perf_counter(), len(self.history) + 1, self.settings.train
-        cosine = (1 + math.cos(math.pi * (number - 1) / train.epochs)) / 2
-        lr = train.lr * (cosine if train.schedule == "cosine" else 1)
-        epoch = {"epoch": number, "lr": lr, "train_loss": self._train(number, lr)}
-        validation = self.task.evaluate(self.split.val) if len(self.split.val) else None
-        epoch |= _named("val", validation) if validation else {}
+        epoch = {"epoch": number, **self._train(number)}
+        if len(val := self.assignment.split.val):
+            epoch |= {f"val_{name}": value for name, value in self.task.evaluate(val, thorough=False).metrics.items()}
         weights_finite = all(bool(value.isfinite().all()) for value in self.model.state_dict().values())
         if not (weights_finite and math.isfinite(epoch["train_loss"] + epoch.get("val_loss", 0))):
             self._commit(Result("diverged", f"The loss or weights stopped being finite in epoch {number}."))
             return
-        self._keep_if_best(number, validation)
-        self.history.append(epoch | {"seconds": time.perf_counter() - started})
-        if number < train.epochs:
-            self._save_for_resume()
-            return
-        self.model.load_state_dict(self.kept["weights"])
-        if self.writes:
-            self.task.classifier.save(self.folder.model_file)
-        self._commit(Result(**self.kept["result"]))
-
-    def _train(self, number: int, lr: float) -> float:
-        generator = np.random.default_rng([self.settings.seed, number])
-        items = torch.from_numpy(generator.permutation(self.split.train)).to(self.device)
-        torch.manual_seed(int(generator.integers(2**32)) + workers.rank())
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr
-        self.model.train()
-        running = torch.zeros((), dtype=torch.float64, device=self.device)
-        for batch in items.split(self.settings.train.batch_size):
-            self.optimizer.zero_grad()
-            loss = self.task.summed_loss(self.replicated, workers.own_share(batch))
-            # DDP averages over workers; this gives the mean over the batch, however unevenly it divides.
-            (loss * (workers.count() / len(batch))).backward()
-            self.optimizer.step()
-            running += loss.detach()
-        return float(workers.total(running)) / len(items)
-
-    def _keep_if_best(self, number: int, validation: Evaluation | None) -> None:
-        result, score = Result("finished", kept_epoch=number), []
-        if validation:
-            result = replace(
-                result, metrics=_named("val", validation), confusion={"val": validation.confusion.tolist()}
-            )
-            score = [validation.metrics["oa"], -validation.metrics["loss"]]
-        if self.settings.train.keep == "last" or score >= self.kept.get("score", []):
-            self.kept = {"score": score, "result": asdict(result), "weights": deepcopy(self.model.state_dict())}
-
-    def _save_for_resume(self) -> None:
-        if self.writes:
+        self._keep_if_best(epoch)
+        # The workers' mean, so that all of them agree on when time is up.
+        self.history.append(epoch | {"seconds": self._mean(time.perf_counter() - started)})
+        minutes = sum(past["seconds"] for past in self.history) / 60
+        if number == train.epochs or minutes >= (train.max_minutes or math.inf):
+            self._conclude()
+        elif self.writes:
             state = {"weights": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
             save_tensors(self.folder.resume_file, state | {"history": self.history, "kept": self.kept})
             self.folder.write_history(self.history, real_parameters(self.model))
 
-    def _test(self, trained: Result) -> None:
-        started = time.perf_counter()
-        evaluation = self.task.evaluate(self.split.test)
-        self.result = replace(
-            trained,
-            metrics=trained.metrics | _named("test", evaluation),
-            confusion=trained.confusion | {"test": evaluation.confusion.tolist()},
-            test_seconds=time.perf_counter() - started,
-        )
+    def _train(self, number: int) -> Epoch:
+        train, task = self.settings.train, self.task
+        generator = np.random.default_rng([self.settings.seed, number])
+        items = task.tensor(generator.permutation(self.assignment.split.train))
+        torch.manual_seed(int(generator.integers(2**32)) + workers.rank())
+        applied = {"lr": train.lr * lr_factor(train.schedule, number, train.epochs, train.warmup_epochs)}
+        for group in self.optimizer.param_groups:
+            group["lr"] = applied["lr"]
+        if self.settings.model_options.uses_temperature:
+            applied["temperature"] = train.temperature.at(number, train.epochs)
+            set_temperature(self.model, applied["temperature"])
+        self.model.train()
+        running = torch.zeros((), dtype=torch.float64, device=task.device)
+        for batch in items.split(train.batch_size):
+            self.optimizer.zero_grad()
+            compute_loss = partial(task.summed_loss, self.replicated, workers.own_share(batch))
+            loss, self.memory = (
+                (compute_loss(), self.memory) if self.memory else probes.with_memory(compute_loss, self.model)
+            )
+            # DDP averages over workers; this gives the mean over the batch, however unevenly it divides.
+            (loss * (workers.count() / task.count(batch))).backward()
+            if train.clip_norm:
+                torch.nn.utils.clip_grad_norm_(self.model.parameters(), train.clip_norm)
+            self.optimizer.step()
+            running += loss.detach()
+        entropies = {f"entropy_{level}": value for level, value in enumerate(selection_entropies(self.model), 1)}
+        return applied | {"train_loss": float(workers.total(running) / task.count(items))} | entropies
+
+    def _mean(self, value: float) -> float:
+        return float(workers.total(torch.tensor(value, dtype=torch.float64, device=self.task.device))) / workers.count()
+
+    def _keep_if_best(self, epoch: Epoch) -> None:
+        keep = self.settings.train.keep
+        score = [epoch.get("val_oa", 0) * (keep == "best"), -epoch.get("val_loss", 0) * (keep != "last")]
+        if score >= self.kept.get("score", []):
+            self.kept = {"score": score, "epoch": epoch["epoch"], "weights": deepcopy(self.model.state_dict())}
+
+    def _conclude(self) -> None:
+        started, train = time.perf_counter(), self.settings.train
+        self.model.load_state_dict(self.kept["weights"])
+        result = Result("finished", kept_epoch=self.kept["epoch"], cut_short=len(self.history) < train.epochs)
+        if result.cut_short:
+            result = replace(result, reason=f"Cut short at the limit of {train.max_minutes:g} minutes.")
+        if len(val := self.assignment.split.val):
+            result = result.scored("val", self.task.evaluate(val, thorough=True), self.assignment.geography)
         if self.writes:
-            self.folder.write_predictions(self.split.test, evaluation.predicted)
-            self.folder.commit(self.result)
+            self.task.predictor.save(self.folder.model_file)
+        self._commit(
+            result.with_costs(
+                evaluation_seconds=time.perf_counter() - started,
+                paper_parameters=paper_parameters(self.model),
+                memory_mib=self.memory / 2**20,
+            )
+        )
+
+    def _test(self, trained: Result) -> None:
+        started, test = time.perf_counter(), self.assignment.split.test
+        evaluation = self.task.evaluate(test, thorough=True)
+        self.result = trained.scored("test", evaluation, self.assignment.geography)
+        if not self.writes:
+            return
+        costs = {"evaluation_seconds": trained.costs["evaluation_seconds"] + time.perf_counter() - started}
+        costs["flops"] = probes.flops(self.model, self.task.inputs(self.task.train_items[:1]))
+        arrays = probes.look_inside(self.task, test) | self.task.pictures(test)
+        if "kan_inputs" in arrays:
+            self.result.metrics["test_off_grid"] = off_grid_share(arrays["kan_inputs"].sum(0))
+        if evaluation.predicted is not None:
+            arrays |= {"units": evaluation.units, "predicted": evaluation.predicted}
+        self.result = self.result.with_costs(**costs)
+        self.folder.write_arrays(arrays)
+        self.folder.commit(self.result)
 
     def _commit(self, result: Result) -> None:
         self.result = result

@@ -12,18 +12,27 @@ def _parts(logits: Tensor) -> Tensor:
 
 
 def probabilities(logits: Tensor) -> Tensor:
-    """Complex or real (N, K) logits to real (N, K): the mean of the parts' softmaxes."""
+    """Complex or real (N, K, ...) logits to real ones of that shape: the mean of the parts' softmaxes."""
     return _parts(logits).softmax(1).mean(-1)
 
 
 def classification_loss(logits: Tensor, labels: Tensor, settings: TrainSettings) -> Tensor:
     """The real (N,) loss of complex or real (N, K) logits against int64 (N,) labels, averaged over the parts.
 
-    `ce` is −log p of the true class, `poly` adds ε(1 − p) (Eq. 11), and `mse` is the mean squared difference between
-    the softmax and the one-hot label.
+    With p the true class's probability, `ce` is −log p, `poly` adds ε(1 − p) (CV-CPKAN's Eq. 11), and `focal` weighs
+    it by (1 − p)^γ. `mse` is the mean squared difference between the softmax and the one-hot label.
     """
     log_p = _parts(logits).log_softmax(1)
     if settings.loss == "mse":
         return (log_p.exp() - F.one_hot(labels, logits.shape[1]).unsqueeze(-1)).square().mean((1, 2))
     true = log_p[torch.arange(len(labels), device=labels.device), labels]
+    if settings.loss == "focal":
+        # Clamped, because for γ < 1 the slope at p = 1 is infinite.
+        return (-true * (1 - true.exp()).clamp(min=1e-12) ** settings.focal_gamma).mean(1)
     return (-true + settings.poly_epsilon * (1 - true.exp()) if settings.loss == "poly" else -true).mean(1)
+
+
+def balanced_weights(labels: Tensor, classes: int) -> Tensor:
+    """N / (K·n) for each class with n of the N int64 `labels`; 1 for a class that has none."""
+    counts = torch.bincount(labels, minlength=classes)
+    return torch.where(counts > 0, len(labels) / ((counts > 0).sum() * counts), 1)

@@ -1,6 +1,25 @@
 """Classification metrics, in percent, from a confusion matrix whose rows are the true classes."""
 
+from dataclasses import dataclass
+
 import numpy as np
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """`units` are the flat indices of what was scored, and the mean of their `unit_scores` is the main metric."""
+
+    metrics: dict[str, float]
+    confusions: dict[str, np.ndarray]
+    units: np.ndarray
+    unit_scores: np.ndarray
+    predicted: np.ndarray | None
+
+
+def classified(units: np.ndarray, truth: np.ndarray, predicted: np.ndarray, classes: int) -> Evaluation:
+    confusion = confusion_matrix(truth, predicted, classes)
+    correct = 100.0 * (truth == predicted)
+    return Evaluation(scores(confusion), {"classes": confusion}, units, correct, predicted.astype(np.int16))
 
 
 def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -29,3 +48,12 @@ def scores(confusion: np.ndarray) -> dict[str, float]:
         "kappa": float(100 * (agreement - chance) / (1 - chance)) if chance < 1 else float("nan"),
         "f1": float(np.nanmean(classes["f1"])),
     }
+
+
+def off_grid_share(counts: np.ndarray) -> float:
+    """The percentage of a KAN layer's inputs beyond its grid's range.
+
+    `counts` is a histogram over three times that range, with one more bin at each end for all beyond.
+    """
+    third = (len(counts) - 2) // 3
+    return float(100 * (1 - counts[1 + third : 1 + 2 * third].sum() / counts.sum()))

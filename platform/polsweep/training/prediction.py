@@ -1,5 +1,7 @@
-"""Class maps of whole scenes."""
+"""A trained model's output for a whole scene."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -7,57 +9,112 @@ import torch
 
 from polsweep.data.labels import LabelClass
 from polsweep.data.maps import MapLayout, Progress, write_map
+from polsweep.data.normalization import LogAmplitude
 from polsweep.data.preprocessing import matrix_basis, preprocess
-from polsweep.data.scene import Scene, has_data
+from polsweep.data.scene import NO_DATA, Scene, has_data, mark_no_data
 from polsweep.data.source import Preprocessing
 from polsweep.errors import InputError
-from polsweep.polarimetry.bases import DualPol
-from polsweep.training.checkpoint import Classifier
+from polsweep.polarimetry.bases import CHANNELS, DualPol
+from polsweep.training.checkpoint import Predictor
+from polsweep.training.losses import probabilities
+from polsweep.training.tiling import blended
 
-# Small, because a network takes long over each pixel and progress is shown by the tile.
-_TILE_SHAPE = (64, 256)
+# Small for the pixel task, where a network takes long over each pixel and progress is shown by the window.
+_PIXEL_WINDOW, _TILED_WINDOW = (64, 256), (512, 1024)
 
 
 def predict_map(
-    classifier: Classifier,
+    predictor: Predictor,
     scene: Scene,
     path: Path,
     device: str = "cpu",
     dual_pol: DualPol | None = None,
     progress: Progress = iter,
 ) -> Path:
-    """Writes the class, and its probability in percent, to the GeoTIFF `path`. Returns the path of the PNG beside it.
+    """Writes to the GeoTIFF `path`, and returns the path of the PNG beside it.
 
-    The scene is converted and preprocessed as the training scene was. Each pixel sees the same patch as in training,
-    whichever tile it falls in.
+    A classifier gives the class and its probability in percent; an autoencoder, the reconstructed channels. The scene
+    is converted and preprocessed as the training scene was, and no pixel depends on the window that it falls in.
     """
-    scene = _as_trained_on(classifier, scene, dual_pol, device)
-    layout = _layout(classifier.classes)
-    numbers = np.array([entry.value for entry in layout.classes])
-    classifier.model.to(device)
+    scene = _as_trained_on(predictor, scene, dual_pol, device)
+    predictor.model.to(device)
+    compute = partial(_bands, predictor, scene, device)
+    return write_map(path, scene, _layout(predictor), compute, progress, _window(predictor))
 
-    def compute(rows: slice, columns: slice) -> np.ndarray:
-        matrices, inner = scene.read_with_margin(rows, columns, classifier.patch_size // 2)
-        valid = has_data(matrices)[inner]
-        bands = np.full((2, *valid.shape), layout.no_data, layout.dtype)
-        if valid.any():
-            pixels = np.arange(matrices[..., 0].size).reshape(matrices.shape[:2])[inner][valid]
-            found = classifier.probabilities(torch.from_numpy(matrices).to(device), torch.from_numpy(pixels).to(device))
-            confidence, indices = (part.cpu().numpy() for part in found.max(1))
-            if not np.isfinite(confidence).all():
-                raise InputError("The model's outputs are not finite on this scene. Is it calibrated like the run's?")
-            bands[:, valid] = numbers[indices], np.maximum(np.rint(100 * confidence), 1)
+
+def predict_array(predictor: Predictor, values: np.ndarray) -> np.ndarray:
+    """For complex (H, W, C) values of a scene with the training scene's channels, the (H, W) map of `predict_map`'s
+    classes, or the (H, W, C) reconstruction. For (N, size, size, C) patches of the image task, (N,) classes."""
+    is_image, size = predictor.config["task"] == "image", predictor.patch_size
+    expected = (size, size) * is_image + (len(predictor.channels),)
+    if not np.iscomplexobj(values) or values.ndim != 3 + is_image or values.shape[-len(expected) :] != expected:
+        shape = f"(N, {size}, {size}, C)" if is_image else "(H, W, C)"
+        raise InputError(
+            f"The model takes a complex {shape} array with channels {' '.join(predictor.channels)}; "
+            f"got {values.dtype} {values.shape}."
+        )
+    values = mark_no_data(values.astype(np.complex64))
+    if is_image:
+        with torch.no_grad():
+            batches = predictor.batches(torch.from_numpy(values))
+            found = torch.cat([probabilities(predictor.model.eval()(predictor.prepare(some))) for some in batches])
+        return np.array([entry.value for entry in predictor.classes])[found.argmax(1).numpy()]
+    stored = Scene(predictor.basis, predictor.channels, values.shape[:2], lambda *window: values[window].copy())  # type: ignore[arg-type]
+    scene = _as_trained_on(predictor, stored, None, "cpu")
+    bands = _bands(predictor, scene, "cpu", *(slice(0, length) for length in scene.shape))
+    return bands[0] if predictor.classes else bands.transpose(1, 2, 0)
+
+
+def _window(predictor: Predictor) -> tuple[int, int]:
+    return _PIXEL_WINDOW if predictor.config["task"] == "pixel" else _TILED_WINDOW
+
+
+def _bands(predictor: Predictor, scene: Scene, device: str, rows: slice, columns: slice) -> np.ndarray:
+    layout, is_pixel = _layout(predictor), predictor.config["task"] == "pixel"
+    values, inner = scene.read_with_margin(rows, columns, predictor.patch_size // (1 + is_pixel))
+    valid, tensor = has_data(values)[inner], torch.from_numpy(values).to(device)
+    bands = np.full((len(layout.bands), *valid.shape), layout.no_data if layout.classes else NO_DATA, layout.dtype)
+    if not valid.any():
         return bands
+    if is_pixel:
+        pixels = np.arange(values[..., 0].size).reshape(values.shape[:2])[inner][valid]
+        found = predictor.probabilities(tensor, torch.from_numpy(pixels).to(device)).T.cpu()
+    else:
+        found = blended(predictor, tensor, inner, (rows.start, columns.start)).cpu()[:, torch.from_numpy(valid)]
+    if not found.isfinite().all():
+        raise InputError("The model's outputs are not finite on this scene. Is it calibrated like the run's?")
+    if layout.classes:
+        confidence, indices = (part.numpy() for part in found.max(0))
+        numbers = np.array([entry.value for entry in layout.classes])
+        bands[:, valid] = numbers[indices], np.maximum(np.rint(100 * confidence), 1)
+    else:
+        assert isinstance(predictor.normalization, LogAmplitude)
+        bands[:, valid] = predictor.normalization.invert(found).numpy()
+    return bands
 
-    return write_map(path, scene, layout, compute, progress, _TILE_SHAPE)
+
+def _with_channels(scene: Scene, channels: tuple[str, ...]) -> Scene:
+    """The model's polarisations of an S2 scene. Those of a collection may have no names, and then go by their order."""
+    is_named = set(channels) <= set(CHANNELS["S2"])
+    if scene.basis != "S2" or not (
+        set(channels) <= set(scene.channels) if is_named else len(channels) == len(scene.channels)
+    ):
+        raise InputError(
+            f"The model was trained on the single-look channels {', '.join(channels)}, which cannot be recovered from "
+            f"this scene's {', '.join(scene.channels)}. Give an S2 product that has them."
+        )
+    places = [scene.channels.index(name) for name in channels] if is_named else slice(None)
+    return replace(scene, channels=channels, read_window=lambda *window: scene.read_window(*window)[..., places].copy())
 
 
-def _as_trained_on(classifier: Classifier, scene: Scene, dual_pol: DualPol | None, device: str) -> Scene:
-    settings = Preprocessing.model_validate(classifier.preprocessing)
-    if dual_pol and (classifier.basis == "T3" or settings.dual_pol not in (None, dual_pol)):
+def _as_trained_on(predictor: Predictor, scene: Scene, dual_pol: DualPol | None, device: str) -> Scene:
+    if predictor.basis == "S2":
+        return _with_channels(scene, predictor.channels)
+    settings = Preprocessing.model_validate(predictor.preprocessing)
+    if dual_pol and (predictor.basis == "T3" or settings.dual_pol not in (None, dual_pol)):
         raise InputError(f"The model was trained on {settings.dual_pol or 'quad-pol'} data. Remove --dual-pol.")
     settings = settings.model_copy(update={"dual_pol": settings.dual_pol or dual_pol})
-    bases = matrix_basis(scene), classifier.basis
+    bases = matrix_basis(scene), predictor.basis
     if bases == ("C2", "T3"):
         raise InputError(
             f"The model was trained on quad-pol data, and this scene is {scene.kind}: the missing polarisations "
@@ -71,8 +128,10 @@ def _as_trained_on(classifier: Classifier, scene: Scene, dual_pol: DualPol | Non
     return preprocess(scene, settings, device)
 
 
-def _layout(classes: tuple[LabelClass, ...]) -> MapLayout:
+def _layout(predictor: Predictor) -> MapLayout:
     """Keeps the user's class numbers if a colour table can hold them, which is from 0 to 65535."""
+    if not (classes := predictor.classes):
+        return MapLayout(predictor.channels, "complex64", basis=predictor.basis)
     values, tags = {entry.value for entry in classes}, {}
     if min(values) < 0 or max(values) >= 2**16 - 1:
         tags = {f"LABEL_OF_CLASS_{number}": str(entry.value) for number, entry in enumerate(classes, start=1)}

@@ -1,31 +1,66 @@
 """The settings of one run. Free of torch, so that a job file is checked at once."""
 
-from dataclasses import asdict
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
 from functools import cache
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
-from pydantic import Field, NonNegativeInt, TypeAdapter, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, TypeAdapter, field_validator, model_validator
 
 from polsweep.data.source import SceneSource
 from polsweep.data.splits import SplitSettings
 from polsweep.models.options import ModelOptions
 from polsweep.models.registry import MODELS, find_model
-from polsweep.section import Section
+from polsweep.section import Section, refuse_truth_value
+from polsweep.training.schedules import Temperature
 
 # Raise it whenever a change to data handling or training alters results: it is part of every run's name.
 RESULTS_VERSION = 1
+WISHART_WINDOW = 7
+
+TaskName = Literal["pixel", "image", "segmentation", "reconstruction"]
+Control = Literal["nearest-label", "wishart"]
+CONTROLS: tuple[Control, ...] = get_args(Control)
 
 _adapter: Any = cache(TypeAdapter)
 
 
-class DataSettings(SceneSource):
-    patch_size: int = Field(16, ge=1, le=256)
-    normalize: Literal["log", "zscore"] = "log"
+@dataclass(frozen=True)
+class TaskDefaults:
+    """The first of `normalizations` and of `losses` is the default."""
 
-    @property
-    def reach(self) -> int:
-        """The most that two pixels' rows and columns can differ while their patches still share a source pixel."""
-        return 2 * (self.patch_size // 2 + self.filter_radius)
+    model: str
+    patch_size: int | None
+    normalizations: tuple[str, ...]
+    losses: tuple[str, ...]
+    train: Mapping[str, Any]
+
+
+_INPUTS, _TILE_LOSSES = ("log", "zscore", "log-amplitude"), ("focal", "ce", "poly", "mse")
+_TILE_TRAINING = {"batch_size": 16, "keep": "lowest-loss", "clip_norm": 2.5, "class_weights": "balanced"}
+TASKS = {
+    "pixel": TaskDefaults("cv-cpkan", 16, _INPUTS, ("poly", "ce", "mse", "focal"), {}),
+    "image": TaskDefaults("resnet", None, ("log-amplitude", "zscore"), _TILE_LOSSES, _TILE_TRAINING),
+    "segmentation": TaskDefaults("unet", 64, _INPUTS, _TILE_LOSSES, _TILE_TRAINING),
+    "reconstruction": TaskDefaults(
+        "autoencoder", 64, ("log-amplitude",), ("mse",), {"batch_size": 16, "keep": "lowest-loss", "weight_decay": 0}
+    ),
+}
+
+
+class DataSettings(SceneSource):
+    """`patch_size` is the side of a pixel's patch, of a tile, or of the centre cut from a collection's patches."""
+
+    patch_size: int | None = Field(16, ge=1, le=1024)
+    normalize: Literal["log", "zscore", "log-amplitude"] = "log"
+    amplitude_range: tuple[PositiveFloat, PositiveFloat] | None = None
+
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        if self.amplitude_range and self.amplitude_range[0] >= self.amplitude_range[1]:
+            raise ValueError("'amplitude_range' is [lowest, highest].")
+        return self
 
     def source(self) -> SceneSource:
         return SceneSource(**{name: getattr(self, name) for name in SceneSource.model_fields})
@@ -33,58 +68,137 @@ class DataSettings(SceneSource):
 
 class TrainSettings(Section):
     epochs: int = Field(50, ge=1, le=100_000)
+    max_minutes: PositiveFloat | None = None
     batch_size: int = Field(100, ge=1, le=65_536)
     lr: float = Field(1e-3, gt=0)
     weight_decay: float = Field(0.01, ge=0)
     schedule: Literal["cosine", "constant"] = "cosine"
-    loss: Literal["poly", "ce", "mse"] = "poly"
+    warmup_epochs: NonNegativeInt = 0
+    clip_norm: PositiveFloat | None = None
+    loss: Literal["poly", "ce", "mse", "focal"] = "poly"
     poly_epsilon: float = Field(1.0, ge=-1)
-    keep: Literal["best", "last"] = "best"
-
-    def used(self) -> dict[str, Any]:
-        return self.model_dump(exclude=set() if self.loss == "poly" else {"poly_epsilon"})
+    focal_gamma: float = Field(3.0, ge=0)
+    class_weights: Literal["none", "balanced"] = "none"
+    temperature: Temperature = Temperature()
+    keep: Literal["best", "lowest-loss", "last"] = "best"
 
 
 class Recipe(Section):
     """The sections that a job and a run have in common."""
 
-    task: Literal["pixel"] = "pixel"
+    task: TaskName = "pixel"
     data: DataSettings
     split: SplitSettings = SplitSettings()
-    model: dict[str, Any] = Field({}, validate_default=True)
-    train: TrainSettings = TrainSettings()
+    model: dict[str, Any]
+    train: TrainSettings
 
-    @field_validator("model", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _complete_model(cls, given: Any) -> Any:
-        options = {"name": given} if isinstance(given, str) else given
-        if not isinstance(options, dict):
+    def _fill_defaults_of_task(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
             return given
-        options = dict(options)
-        name = str(options.pop("name", "cv-cpkan"))
-        kind = find_model(name, [str(key) for key in options]).options
+        task = TASKS.get(str(given.get("task")), TASKS["pixel"])
+        filled = {"model": {}, "train": {}, **given}
+        if isinstance(filled["model"], str):
+            filled["model"] = {"name": filled["model"]}
+        defaults = {
+            "data": {"patch_size": task.patch_size, "normalize": task.normalizations[0]},
+            "model": {"name": task.model},
+            "train": {"loss": task.losses[0], **task.train},
+        }
+        return filled | {key: defaults[key] | filled[key] for key in defaults if isinstance(filled.get(key), dict)}
+
+    @field_validator("model")
+    @classmethod
+    def _complete_model(cls, given: dict[str, Any]) -> dict[str, Any]:
+        name, options = str(given["name"]), {key: value for key, value in given.items() if key != "name"}
+        kind = find_model(name, list(options)).options
+        for field in fields(kind):
+            refuse_truth_value(field.name, options.get(field.name), field.type)
         return {"name": name, **asdict(_adapter(kind).validate_python(options))}
 
     @model_validator(mode="after")
-    def _check_patch_size(self) -> Self:
-        self.model_options.check_patch_size(self.data.patch_size)
+    def _check_fit_with_task(self) -> Self:
+        task, models = TASKS[self.task], [name for name, entry in MODELS.items() if self.task in entry.tasks]
+        for key, value, allowed in [
+            ("model.name", self.model["name"], models),
+            ("data.normalize", self.data.normalize, task.normalizations),
+            ("train.loss", self.train.loss, task.losses),
+            ("split.kind", self.split.kind, ["blocks", "random"] + ["mask"] * (self.task != "image")),
+        ]:
+            if value not in allowed:
+                raise ValueError(
+                    f"{key} cannot be {value} for the {self.task} task. Choose from: {', '.join(allowed)}."
+                )
+        if self.data.patch_size is not None:
+            self.model_options.check_patch_size(self.data.patch_size)
+        elif self.task != "image":
+            raise ValueError(f"the {self.task} task needs a data.patch_size.")
         return self
 
     @property
     def model_options(self) -> ModelOptions:
         return MODELS[self.model["name"]].options(**{key: self.model[key] for key in self.model if key != "name"})
 
+    @property
+    def controls(self) -> tuple[Control, ...]:
+        """Those that apply: they need a labelled scene."""
+        return CONTROLS if self.task in ("pixel", "segmentation") else ()
+
 
 class RunSettings(Recipe):
+    """With a `control`, that takes the place of the model and its training."""
+
     seed: NonNegativeInt = 0
+    control: Control | None = None
+
+    @property
+    def window(self) -> int:
+        """The side of the square of pixels that is read for one unit. Tiles and patches stand alone."""
+        if self.task != "pixel" or self.control == "nearest-label":
+            return 1
+        return WISHART_WINDOW if self.control else self.data.patch_size or 1
+
+    @property
+    def reach(self) -> int:
+        """The most that two items' rows and columns can differ while they still read a common source pixel."""
+        return 2 * (self.window // 2 + self.data.filter_radius)
+
+    @property
+    def wants_scattering(self) -> bool:
+        """Whether an S2 scene is given to the model as it is, instead of as matrices."""
+        untouched = self.data.preprocessing() == SceneSource.model_construct().preprocessing()
+        return untouched and self.data.normalize == "log-amplitude" and not self.control
+
+    def buffered(self, reach: int) -> Self:
+        """With `reach` as the buffer of a block split that names none."""
+        if self.split.kind != "blocks" or self.split.buffer is not None:
+            return self
+        return self.model_copy(update={"split": self.split.model_copy(update={"buffer": reach})})
 
     def used(self) -> dict[str, Any]:
-        """The settings that decide the result, as JSON: no paths, and no option that reaches nothing."""
-        return {
+        """The settings that decide the result, as JSON: no paths, no unset keys, and none that reach nothing."""
+        unused = set(self.data.origin()) | ({"amplitude_range"} if self.data.normalize != "log-amplitude" else set())
+        if self.control:
+            unused |= {"normalize", "amplitude_range"} | ({"patch_size"} if self.task == "pixel" else set())
+        used = {
             "task": self.task,
-            "data": self.data.model_dump(mode="json", exclude=set(self.data.origin()), exclude_none=True),
+            "data": self.data.model_dump(mode="json", exclude=unused, exclude_none=True),
             "split": self.split.model_dump(mode="json", exclude={"path"}, exclude_none=True),
-            "model": {"name": self.model["name"], **self.model_options.used()},
-            "train": self.train.used(),
+            "model": {"name": self.control},
             "seed": self.seed,
         }
+        if not self.control:
+            used |= {"model": {"name": self.model["name"], **self.model_options.used()}, "train": self._training()}
+        return json.loads(json.dumps(used))
+
+    def _training(self) -> dict[str, Any]:
+        train = self.train
+        is_used = {
+            "poly_epsilon": train.loss == "poly",
+            "focal_gamma": train.loss == "focal",
+            "class_weights": self.task != "reconstruction",
+            "temperature": self.model_options.uses_temperature,
+        }
+        values = train.model_dump(exclude_none=True) | {"temperature": train.temperature.used()}
+        return {key: value for key, value in values.items() if is_used.get(key, True)}

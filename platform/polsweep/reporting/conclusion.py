@@ -1,0 +1,77 @@
+"""What a campaign found, in sentences."""
+
+from typing import Any
+
+import pandas as pd
+
+from polsweep.reporting.effects import NO_VERDICT
+from polsweep.reporting.manifest import MAIN
+from polsweep.reporting.results import Results
+from polsweep.reporting.wording import label, listed, mean_and_spread, number, setting, title
+
+_SPLITS = {"blocks": "a block split", "random": "a random split", "mask": "the split of a mask"}
+
+
+def _rows(table: pd.DataFrame, protocol: str, arm: str) -> list[dict[Any, Any]]:
+    chosen = (table["protocol"] == protocol) & ((table["arm"] == arm) | table["arm"].str.endswith(f": {arm}"))
+    return table[chosen].to_dict("records")
+
+
+def findings(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
+    manifest, metric, sentences = results.manifest, f"test_{results.metric}", []
+    for protocol, base in manifest.bases().items():
+        row, leaks = _rows(tables["summary"], protocol, base.name)[0], _rows(tables["leakage"], protocol, base.name)
+        if not row["runs"]:
+            continue
+        model, seeds = results.finished(base)[0].settings["model.name"], f"{row['runs']} seed{'s' * (row['runs'] > 1)}"
+        opening = "" if protocol == MAIN else f"Under {protocol}: "
+        score = f"{label(metric)} of {mean_and_spread(row, metric)}"
+        sentences.append(f"{opening}{model} ({base.name}) has a {score} over {seeds}, on {_SPLITS[leaks[0]['kind']]}.")
+        sentences.append(_leak_sentence(leaks[0], _rows(tables["summary"], protocol, "nearest-label")))
+        if protocol == MAIN and manifest.trials:
+            chosen = ", ".join(f"{key} = {setting(value)}" for key, value in base.changes.items())
+            sentences.append(f"A search of {len(manifest.trials)} trials chose {chosen}, on validation data alone.")
+    effects = tables["effects"]
+    openings = {"better": "Better than the base", "worse": "Worse than the base", "not resolved": "Not resolved"}
+    for verdict, opening in openings.items():
+        rows = effects[effects["verdict"] == verdict].sort_values("effect", key=abs, ascending=False).to_dict("records")
+        if rows:
+            arms = (f"{title(row)} ({number(row['effect'], metric, signed=True)})" for row in rows)
+            sentences.append(f"{opening}: {listed(arms)}.")
+    for note, group in effects[effects["verdict"].isin([NO_VERDICT, "identical"])].groupby("note", sort=False):
+        sentences.append(f"No verdict for {listed(map(title, group.to_dict('records')))}: {note}.")
+    return sentences or ["No arm has a finished run."]
+
+
+def _leak_sentence(leak: dict[Any, Any], nearest: list[dict[Any, Any]]) -> str:
+    if pd.isna(leak["overlap"]):
+        return "The patches' positions are unknown, so their overlap with training patches could not be measured."
+    distance = f"the median distance to training data is {leak['median_distance']:.0f} pixels"
+    overlap = "No test patch overlaps" if leak["overlap"] == 0 else f"{leak['overlap']:.1f}% of test patches overlap"
+    sentence = f"{overlap} a training patch; {distance}."
+    if nearest and nearest[0]["runs"]:
+        score = number(nearest[0]["test_oa_mean"])
+        sentence += f" Copying the nearest training pixel's label, with no radar data, scores {score}."
+    return sentence
+
+
+def cautions(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
+    """What limits the findings."""
+    runs, sentences = tables["runs"], []
+    if not results.manifest.complete:
+        sentences.append("The campaign has not ended. Run its job again to finish it.")
+    counts = runs["status"].value_counts()
+    for status in counts.index.intersection(["diverged", "failed"]):
+        sentences.append(f"{counts[status]} run(s) {status}, and are in no mean.")
+    if runs["cut_short"].any():
+        sentences.append(f"A time limit cut {runs['cut_short'].sum()} run(s) short; their arms are marked †.")
+    consequences = {
+        "train": "so no model can predict them",
+        "val": "so they steer no choice",
+        "test": "so AA and F1 are means over the other classes",
+    }
+    for part, consequence in consequences.items():
+        for (protocol, names), _ in tables["leakage"].groupby(["protocol", f"{part}_missing"], sort=False):
+            where = "" if protocol == MAIN else f" under {protocol}"
+            sentences.append(f"Classes missing from the {label(f'{part}_data')}{where}, {consequence}: {names}.")
+    return sentences

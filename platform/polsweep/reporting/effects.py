@@ -1,0 +1,75 @@
+"""The `effects` table: each arm against the base of its protocol, with a verdict in words."""
+
+from typing import Any
+
+import numpy as np
+
+from polsweep.reporting.manifest import Arm
+from polsweep.reporting.records import Record
+from polsweep.reporting.results import Results
+from polsweep.reporting.statistics import MOST_SEEDS, Scores, paired_effect
+from polsweep.training.objectives import sign
+
+NO_VERDICT = "no verdict"
+
+
+def _scores(arm: list[Record], base: list[Record]) -> tuple[Scores, Scores]:
+    tallies = [record.result.by_cell for record in arm + base if record.result and record.result.by_cell]
+    cells = np.unique(np.concatenate([tally["group"] for tally in tallies]))
+    sums, counts = np.zeros((2, len(tallies), len(cells)))
+    for row, tally in enumerate(tallies):
+        columns = np.searchsorted(cells, tally["group"])
+        sums[row, columns], counts[row, columns] = tally["sum"], tally["count"]
+    return Scores(sums[: len(arm)], counts[: len(arm)]), Scores(sums[len(arm) :], counts[len(arm) :])
+
+
+def _obstacle(results: Results, arm: Arm, base: Arm, pairs: list[tuple[Record, Record]]) -> str | None:
+    """Why the arm cannot be judged, if it cannot."""
+    runs = results.runs(arm) + results.runs(base)
+    # Leaving a diverged seed out would flatter the arm.
+    for status in ("diverged", "failed", "unfinished"):
+        if count := sum(record.status == status for record in runs):
+            return f"{count} of its or the base's runs {'are ' * (status == 'unfinished')}{status}"
+    if any(record.cut_short for record in runs):
+        return "a time limit cut its or the base's runs short"
+    if len({record.config["ground"] for record in runs}) > 1:
+        return "it has another scene or other labels"
+    if len(pairs) < 2:
+        return "one seed cannot show how much results vary" if pairs else "it shares no seed with the base"
+    if any(len(record.result.by_cell["group"]) < 2 for record in runs if record.result and record.result.by_cell):
+        return "the test data lies in one neighbourhood"
+    return None
+
+
+def effect_rows(results: Results) -> list[dict[str, Any]]:
+    bases, metric = results.manifest.bases(), f"test_{results.metric}"
+    rows, judged = [], []
+    for arm in results.manifest.arms:
+        base = bases.get(arm.protocol)
+        # Beaten finalists are no ablation: they were picked for being like the base.
+        if base is None or arm is base or (arm.stage == "confirm" and not arm.name.endswith("base")):
+            continue
+        by_seed = {record.seed: record for record in results.finished(base)}
+        pairs = [(record, by_seed[record.seed]) for record in results.finished(arm) if record.seed in by_seed]
+        row: dict[str, Any] = {"protocol": arm.protocol, "arm": arm.name, "stage": arm.stage, "metric": metric}
+        rows.append(row)
+        row |= {"seeds": len(pairs), "verdict": NO_VERDICT, "note": _obstacle(results, arm, base, pairs)}
+        if pairs and all(ours.config["ground"] == theirs.config["ground"] for ours, theirs in pairs):
+            row["effect"] = float(np.mean([ours.metrics[metric] - theirs.metrics[metric] for ours, theirs in pairs]))
+        if arm.same_as:
+            row |= {"verdict": "identical", "note": f"its settings are those of {arm.same_as}"}
+        elif pairs and all(ours.metrics == theirs.metrics for ours, theirs in pairs):
+            row |= {"verdict": "identical", "note": "its changes made no difference at all to the results"}
+        elif row["note"] is None:
+            judged.append((row, _scores([ours for ours, _ in pairs], [theirs for _, theirs in pairs])))
+    for row, scores in judged:
+        effect = paired_effect(*scores, comparisons=len(judged))
+        row |= {"low": effect.estimate - effect.margin, "high": effect.estimate + effect.margin}
+        row |= {"cells": scores[0].sums.shape[1], "seeds_needed": effect.seeds_needed}
+        if effect.resolved:
+            row["verdict"] = "better" if effect.estimate * sign(metric) > 0 else "worse"
+        else:
+            more = f"about {effect.seeds_needed} seeds would resolve a difference of this size"
+            beyond = f"{MOST_SEEDS} seeds would not resolve a difference of this size on this test area"
+            row |= {"verdict": "not resolved", "note": more if effect.seeds_needed else beyond}
+    return rows

@@ -1,0 +1,50 @@
+"""Tables as CSV, Markdown and LaTeX. In each, a user's text stays text."""
+
+import re
+
+import pandas as pd
+
+from polsweep.reporting.printed import Printed
+
+_LATEX = str.maketrans(
+    {character: f"\\{character}" for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", "\n": " ", "\r": " ", "–": "--"}
+    | {"±": r"$\pm$", "−": "$-$", "κ": r"$\kappa$", "α": r"$\alpha$", "ℓ": r"$\ell$", "°": r"$^\circ$", "†": r"\dag{}"}
+)
+_ROWS_ON_A_PAGE = 40
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """A spreadsheet would run a cell that starts like a formula, so such text gets a leading apostrophe."""
+    texts = table.select_dtypes("str").columns
+    guarded = {name: table[name].str.replace(r"^(\s*[=+\-@])", r"'\1", regex=True) for name in texts}
+    return table.assign(**guarded).to_csv(index=False)
+
+
+def as_markdown(table: Printed) -> str:
+    def line(cells: list[str]) -> str:
+        return "| " + " | ".join(map(_markdown_text, cells)) + " |\n"
+
+    rule = "|" + "".join(":--|" if column in table.text else "--:|" for column in range(len(table.header))) + "\n"
+    return f"{_markdown_text(table.caption)}\n\n{line(table.header)}{rule}{''.join(map(line, table.rows))}"
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.splitlines()))
+
+
+def as_latex(table: Printed) -> str:
+    """For \\input, with the packages booktabs, graphicx and longtable. A table too wide for the page is scaled."""
+
+    def line(cells: list[str]) -> str:
+        return " & ".join(cell.translate(_LATEX) for cell in cells) + " \\\\\n"
+
+    columns = "".join("l" if column in table.text else "r" for column in range(len(table.header)))
+    caption = f"\\caption{{{table.caption.translate(_LATEX)}}}"
+    head, body = f"\\toprule\n{line(table.header)}\\midrule\n", "".join(map(line, table.rows)) + "\\bottomrule\n"
+    if len(table.rows) > _ROWS_ON_A_PAGE:
+        return f"\\begin{{longtable}}{{{columns}}}\n{caption} \\\\\n{head}\\endhead\n{body}\\end{{longtable}}\n"
+    fitted = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
+    tabular = f"\\begin{{tabular}}{{{columns}}}\n{head}{body}\\end{{tabular}}"
+    return f"\\begin{{table}}[htbp]\n\\centering\n{caption}\n{fitted}{{%\n{tabular}}}\n\\end{{table}}\n"

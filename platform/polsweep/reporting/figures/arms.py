@@ -1,0 +1,101 @@
+"""Figures that set arms side by side: effects, accuracy against distance, and learning curves."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from polsweep.reporting.figures.canvas import COLOURS, GREY, Plot, legend, panels, plain
+from polsweep.reporting.manifest import MAIN, Arm
+from polsweep.reporting.results import Results
+from polsweep.reporting.wording import label, title
+from polsweep.training.folder import DISTANCE_BINS
+
+_MOST_EFFECTS = 40
+_VERDICT_COLOURS = {"better": COLOURS[0], "worse": COLOURS[1]}
+
+
+def forest(results: Results, effects: pd.DataFrame) -> Iterator[Plot]:
+    known = effects[effects["effect"].notna() & (effects["verdict"] != "identical")]
+    shown = known.loc[known["effect"].abs().nlargest(_MOST_EFFECTS).index.sort_values()]
+    # Controls often lie far off, and would squeeze the arms into a sliver of a shared axis.
+    groups = [group for _, group in shown.groupby(shown["stage"] == "control")]
+    if not groups:
+        return
+    sizes = [len(group) + 0.6 for group in groups]
+    figure, axes = panels(len(groups), 1, 0.55 + 0.2 * sum(sizes) / len(groups), height_ratios=sizes)
+    for axis, group in zip(axes, groups, strict=True):
+        rows = group.to_dict("records")
+        for place, row in enumerate(rows):
+            colour = _VERDICT_COLOURS.get(row["verdict"], GREY)
+            axis.plot([row["low"], row["high"]], [place, place], color=colour)
+            axis.plot(row["effect"], place, "o", color=colour, fillstyle="none" if pd.isna(row["low"]) else "full")
+            axis.text(1.01, place, row["verdict"], color=colour, va="center", transform=axis.get_yaxis_transform())
+        axis.axvline(0, color="black", linewidth=0.7)
+        axis.set_yticks(range(len(rows)), [plain(title(row)) for row in rows])
+        axis.set_ylim(len(rows) - 0.4, -0.6)
+    axes[-1].set_xlabel(f"arm minus base, test {label(results.metric)}")
+    caption = "Each arm's effect and interval. An interval that crosses zero is not resolved."
+    caption += " Controls have their own scale." * (len(groups) > 1)
+    yield Plot("effects", caption + f" The {len(shown)} largest of {len(known)}." * (len(shown) < len(known)), figure)
+
+
+def _few(arms: list[Arm]) -> list[Arm]:
+    """As many arms as there are colours, the controls among them."""
+    controls = [arm for arm in arms if arm.stage == "control"][:2]
+    return [arm for arm in arms if arm.stage != "control"][: len(COLOURS) - len(controls)] + controls
+
+
+def by_distance(results: Results, distances: pd.DataFrame) -> Iterator[Plot]:
+    protocols = [name for name in results.manifest.bases() if (distances["protocol"] == name).any()][:6]
+    if not protocols:
+        return
+    figure, axes = panels(len(protocols), 2, 2.9)
+    lines = {}
+    names = {start: f"{start}+" for start in DISTANCE_BINS} | {0: "≤1", 2: "2"}
+    names |= {start: f"{start}–{end - 1}" for start, end in pairwise(DISTANCE_BINS[2:])}
+    for axis, protocol in zip(axes, protocols, strict=True):
+        for arm, colour in zip(_few(results.distinct_arms(protocol)), COLOURS, strict=False):
+            rows = distances[distances["run_id"].isin(arm.run_ids)]
+            sums = rows.assign(total=rows["score"] * rows["units"]).groupby("distance")[["total", "units"]].sum()
+            places, style = np.searchsorted(DISTANCE_BINS, sums.index), "s--" if arm.stage == "control" else "o-"
+            (lines[arm.name],) = axis.plot(places, sums["total"] / sums["units"], style, color=colour)
+        counts = distances[distances["protocol"] == protocol].groupby("distance")["units"].sum()
+        ticks = [f"{names[start]}\n{count / counts.sum():.0%}" for start, count in counts.items()]
+        axis.set_xticks(np.searchsorted(DISTANCE_BINS, counts.index), ticks)
+        axis.set(
+            xlabel="pixels to the nearest training data, and share of test data", ylabel=f"test {label(results.metric)}"
+        )
+        axis.set_title(plain(protocol) if len(protocols) > 1 else "")
+    legend(figure, list(lines), list(lines.values()))
+    caption = (
+        "Test score against the distance to training data. A score that falls with distance may owe much to position."
+    )
+    yield Plot("distance", caption, figure)
+
+
+def curves(results: Results, epochs: pd.DataFrame) -> Iterator[Plot]:
+    arms = _few([arm for arm in results.distinct_arms(MAIN) if arm.stage != "control"])
+    rows = epochs[epochs["run_id"].isin([run_id for arm in arms for run_id in arm.run_ids])]
+    if entropies := [name for name in rows.columns if name.startswith("entropy_")]:
+        rows = rows.assign(entropy=rows[entropies].mean(axis=1))
+    wanted = {"train_loss": label("train_loss"), f"val_{results.metric}": label(f"val_{results.metric}")}
+    wanted |= {"temperature": "Gumbel temperature", "entropy": "selection entropy, mean of levels"}
+    columns = [name for name in wanted if name in rows and rows[name].notna().any()]
+    if not columns:
+        return
+    figure, axes = panels(len(columns), 2, 2.6 if len(columns) < 3 else 2.2)
+    lines = {}
+    for axis, column in zip(axes, columns, strict=True):
+        for arm, colour in zip(arms, COLOURS, strict=False):
+            band = rows[rows["run_id"].isin(arm.run_ids)].groupby("epoch")[column].agg(["min", "mean", "max"])
+            steps = band.index.to_numpy(int)
+            axis.fill_between(steps, band["min"], band["max"], color=colour, alpha=0.12, linewidth=0)
+            (lines[arm.name],) = axis.plot(steps, band["mean"], ".-" if len(band) < 12 else "-", color=colour)
+        is_log = column.endswith(("loss", "mse", "temperature")) and rows[column].max() > 10 * rows[column].min() > 0
+        axis.set(xlabel="epoch", ylabel=wanted[column], yscale="log" if is_log else "linear")
+        axis.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    legend(figure, list(lines), list(lines.values()))
+    yield Plot("learning", "Learning curves: the mean over seeds, and their range.", figure)

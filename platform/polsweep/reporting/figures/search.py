@@ -1,0 +1,86 @@
+"""Figures of a search."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.ticker import MaxNLocator
+
+from polsweep.reporting.figures.canvas import COLOURS, GREY, Plot, legend, panels, plain
+from polsweep.reporting.importance import FEWEST_TRIALS
+from polsweep.reporting.manifest import Manifest
+from polsweep.reporting.wording import label
+from polsweep.training.objectives import sign
+
+_MOST_SLICES = 16
+
+
+def _scatter(axis: Any, x: Any, trials: pd.DataFrame, objective: str) -> list[Any]:
+    size, is_finished = 16 if len(trials) < 200 else 5, (trials["status"] == "finished").to_numpy()
+    x, y = np.asarray(x, float), trials[objective].to_numpy()
+    pruned = axis.scatter(x[~is_finished], y[~is_finished], size, marker="x", color=GREY, linewidths=0.7)
+    return [axis.scatter(x[is_finished], y[is_finished], size, color=COLOURS[0]), pruned]
+
+
+def search(manifest: Manifest, tables: dict[str, pd.DataFrame]) -> Iterator[Plot]:
+    trials = tables["trials"][tables["trials"]["rank"].notna()]
+    if len(trials):
+        yield _history(manifest, trials, tables["importance"])
+        yield _slices(manifest, trials)
+    if len(trials) and len(manifest.objectives) > 1:
+        yield _pareto(manifest, trials)
+
+
+def _history(manifest: Manifest, trials: pd.DataFrame, importance: pd.DataFrame) -> Plot:
+    objective, finished = manifest.objectives[0], trials[trials["status"] == "finished"]
+    figure, axes = panels(1 + bool(len(importance)), 2, 2.6)
+    handles = _scatter(axes[0], trials["trial"], trials, objective)
+    best = finished[objective].cummax() if sign(objective) > 0 else finished[objective].cummin()
+    handles += axes[0].step(finished["trial"].to_numpy(int), best, where="post", color=COLOURS[1])
+    axes[0].set(xlabel="trial", ylabel=label(objective))
+    axes[0].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    legend(figure, ["finished", "pruned, at its last epoch", "best so far"], handles)
+    if not len(importance):
+        return Plot(
+            "search", f"The search's history. Importance needs {FEWEST_TRIALS} trials and an unconditional key.", figure
+        )
+    axes[1].barh([plain(key) for key in importance["key"]][::-1], importance["importance"][::-1], color=COLOURS[0])
+    axes[1].set_xlabel("importance")
+    omitted = [key for key in manifest.space if key not in set(importance["key"])]
+    caption = "The search's history, and each key's importance by PED-ANOVA on the trials' ranks."
+    return Plot("search", caption + f" Conditional keys are left out: {', '.join(omitted)}." * bool(omitted), figure)
+
+
+def _slices(manifest: Manifest, trials: pd.DataFrame) -> Plot:
+    objective, points = manifest.objectives[0], {trial.number: trial.point for trial in manifest.trials}
+    keys = list(manifest.space)[:_MOST_SLICES]
+    figure, axes = panels(len(keys), 3, 2.0, sharey=True)
+    for place, (axis, key) in enumerate(zip(axes, keys, strict=True)):
+        active, given = trials[[key in points[number] for number in trials["trial"]]], manifest.space[key]
+        values = [points[number][key] for number in active["trial"]]
+        if given["choices"]:
+            names = [plain(choice, 14) for choice in given["choices"]]
+            values = [given["choices"].index(value) for value in values]
+            axis.set_xticks(range(len(names)), names, rotation=30 * (len("".join(names)) > 24))
+            axis.set_xlim(-0.5, len(names) - 0.5)
+        elif given["log"]:
+            axis.set(xscale="log", xlim=(given["low"] / 1.2, given["high"] * 1.2))
+            axis.tick_params(axis="x", which="minor", labelbottom=given["high"] < 4 * given["low"])
+        _scatter(axis, values, active, objective)
+        axis.set(xlabel=plain(key), ylabel=label(objective) if place % 3 == 0 else "")
+    return Plot("slices", "The objective against each searched key. Crosses are pruned trials.", figure)
+
+
+def _pareto(manifest: Manifest, trials: pd.DataFrame) -> Plot:
+    first, *others = manifest.objectives
+    figure, axes = panels(len(others), 2, 2.8)
+    for axis, other in zip(axes, others, strict=True):
+        front = trials[trials["pareto"]].sort_values(other)
+        beaten = _scatter(axis, trials[other], trials, first)[0]
+        (line,) = axis.plot(front[other], front[first], "o-" if len(others) == 1 else "o", color=COLOURS[1])
+        for row in front.head(20).to_dict("records"):
+            axis.annotate(row["trial"], (row[other], row[first]), (3, 3), textcoords="offset points")
+        axis.set(xlabel=label(other), ylabel=label(first))
+    legend(figure, ["Pareto front, with trial numbers", "other trials"], [line, beaten])
+    return Plot("pareto", "The trials that no other beats on every objective.", figure)

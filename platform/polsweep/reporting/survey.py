@@ -1,0 +1,62 @@
+"""What the report needs to know of a run's data, taken while the data is at hand."""
+
+from typing import Any
+
+import numpy as np
+
+from polsweep.data.labelled import LabelledScene
+from polsweep.data.layouts import Layout
+from polsweep.data.quicklook import shown_amplitudes
+from polsweep.training.assignment import Assignment
+from polsweep.training.settings import RunSettings
+
+_MAP_SIDE = 1100
+
+
+def survey(settings: RunSettings, assignment: Assignment, layout: Layout) -> dict[str, Any]:
+    """The size of each part, the classes that it lacks, and how near the test data lies to training data."""
+    data, distances = assignment.data, assignment.geography.distances
+    units = {part: layout.units(items) for part, items in vars(assignment.split).items()}
+    missing = {}
+    for part, members in units.items():
+        counts = np.bincount(data.labels.ravel()[members], minlength=len(data.classes))
+        missing[part] = [
+            entry.name for entry, count in zip(data.classes, counts, strict=False) if len(members) and not count
+        ]
+    leakage = {}
+    if distances is not None:
+        side = settings.window if isinstance(data, LabelledScene) else settings.data.patch_size or min(data.shape)
+        apart = distances[units["test"]]
+        leakage = {
+            "overlap": 100 * float(np.mean(apart < side + 2 * settings.data.filter_radius)),
+            "nearest_distance": float(apart.min()),
+            "median_distance": float(np.median(apart)),
+        }
+    items = {part: len(members) for part, members in vars(assignment.split).items()}
+    return {"items": items, "missing": missing, "leakage": leakage}
+
+
+def scene_maps(assignment: Assignment, layout: Layout) -> dict[str, np.ndarray]:
+    """The scene's picture, labels and split, of every `step`-th pixel if it is large."""
+    scene = assignment.data
+    assert isinstance(scene, LabelledScene)
+    step = -(-max(scene.labels.shape) // _MAP_SIDE)
+    parts = np.zeros(scene.labels.shape, np.uint8)
+    for number, items in enumerate(vars(assignment.split).values(), 1):
+        parts.ravel()[layout.units(items)] = number
+    return {
+        "picture": composite(shown_amplitudes(scene.values[::step, ::step], scene.basis)),
+        "is_pauli": np.array(len(scene.channels) > 3),
+        "labels": scene.labels[::step, ::step],
+        "parts": parts[::step, ::step],
+        "shape": np.array(scene.labels.shape),
+        "step": np.array(step),
+    }
+
+
+def composite(amplitudes: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
+    """Uint8 RGB from (..., 3) amplitudes of odd bounce, even bounce and the rest, scaled to suit those of `like`."""
+    white = np.nanpercentile((amplitudes if like is None else like).reshape(-1, 3), 98, axis=0)
+    return (255 * np.nan_to_num(amplitudes / np.maximum(white, 1e-2 * white.max())).clip(0, 1))[..., [1, 2, 0]].astype(
+        np.uint8
+    )

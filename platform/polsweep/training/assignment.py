@@ -1,0 +1,25 @@
+"""What a run is given: its data, its split, and where those lie."""
+
+from dataclasses import dataclass
+
+from polsweep.data.images import LabelledImages
+from polsweep.data.labelled import LabelledScene
+from polsweep.data.layouts import Geography, ImageLayout, Layout, PixelLayout, TileLayout
+from polsweep.data.splits import Split
+from polsweep.training.settings import RunSettings
+
+Data = LabelledScene | LabelledImages
+
+
+@dataclass(frozen=True)
+class Assignment:
+    data: Data
+    split: Split
+    geography: Geography
+
+
+def layout_of(settings: RunSettings, data: Data) -> Layout:
+    if isinstance(data, LabelledImages):
+        return ImageLayout(data)
+    assert settings.data.patch_size is not None
+    return PixelLayout(data.labels) if settings.task == "pixel" else TileLayout(data.labels, settings.data.patch_size)

@@ -1,0 +1,41 @@
+"""A model's outputs before and after a shift of its input, aligned for comparison."""
+
+import torch
+from torch import Tensor, nn
+
+from polsweep.training.settings import RunSettings
+
+SHIFT_KINDS = ("circular", "cropped")
+_LARGEST_SHIFT = 9
+
+
+def _rolled(images: Tensor, shifts: Tensor) -> Tensor:
+    """Each of (N, C, H, W) `images`, rolled down and right by its row of the (N, 2) `shifts`."""
+    rolled = [image.roll(shift, (1, 2)) for image, shift in zip(images, shifts.tolist(), strict=True)]
+    return torch.stack(rolled) if rolled else images
+
+
+def shifted_outputs(
+    model: nn.Module, inputs: Tensor, outputs: Tensor, items: Tensor, kind: str, settings: RunSettings
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Two outputs that an equivariant model makes equal, and a boolean (N,) or (N, H, W) mask of where.
+
+    `outputs` are the model's for the (N, C, size, size) `inputs`. Each item is shifted by 1 to 9 pixels on each axis,
+    set by its index. A circular shift wraps the tile around. A cropped shift moves a smaller window within it, so that
+    new content enters, as when a real scene is framed differently.
+    """
+    size = side = inputs.shape[2]
+    largest = min(_LARGEST_SHIFT, max(size - 1, 1))
+    if kind == "cropped":
+        multiple = settings.model_options.size_multiple
+        side = max(size - _LARGEST_SHIFT, 0) // multiple * multiple or max(3 * size // 4, 1)
+        largest = max(min(_LARGEST_SHIFT, size - side, side - 1), 1)
+        outputs = model(inputs[..., :side, :side])
+    # Neighbouring tiles' indices differ by a round number, so they are scrambled first.
+    scrambled = items % 65_521 * 40_503 % 65_521
+    shifts = 1 + torch.stack([scrambled, scrambled // _LARGEST_SHIFT], dim=1) % largest
+    moved = model(_rolled(inputs, -shifts)[..., :side, :side])
+    if moved.ndim == 2:
+        return outputs, moved, torch.ones_like(items, dtype=torch.bool)
+    seen_twice = torch.arange(side, device=items.device) >= shifts[..., None] * (kind == "cropped")
+    return outputs, _rolled(moved, shifts), seen_twice[:, 0, :, None] & seen_twice[:, 1, None, :]

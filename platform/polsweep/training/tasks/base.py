@@ -1,0 +1,92 @@
+"""What all tasks share. `items` is always an int64 (N,) tensor of a split's indices, on the task's device."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from polsweep.data.images import LabelledImages
+from polsweep.data.normalization import LogAmplitude, Normalization
+from polsweep.data.patches import gather_patches, shared_tensor
+from polsweep.errors import InputError
+from polsweep.training import workers
+from polsweep.training.assignment import Assignment
+from polsweep.training.checkpoint import Predictor
+from polsweep.training.metrics import Evaluation
+from polsweep.training.settings import RunSettings
+
+_FITTED_PIXELS = 2**23
+
+
+class Task(ABC):
+    def __init__(self, settings: RunSettings, assignment: Assignment, device: torch.device) -> None:
+        self.settings, self.device = settings, device
+        self.data = data = assignment.data
+        self.labels = shared_tensor(data.labels).flatten().to(device)
+        if isinstance(data, LabelledImages):
+            self.size = settings.data.patch_size or min(data.shape)
+        else:
+            self.size, self.values = settings.data.patch_size or 1, shared_tensor(data.values).to(device)
+        self.train_items = self.tensor(assignment.split.train)
+        self.predictor = Predictor(
+            settings.used(),
+            data.basis,
+            data.channels,
+            self.size,
+            settings.data.preprocessing(),
+            data.classes,
+            self._fit_normalization(),
+        )
+        self.model = self.predictor.model.to(device)
+
+    def tensor(self, indices: np.ndarray) -> Tensor:
+        return shared_tensor(indices).to(self.device)
+
+    def patches(self, items: Tensor) -> Tensor:
+        """Complex64 (N, size, size, C) values as the data holds them. By default, items are tiles of a scene."""
+        return gather_patches(self.values, items + self.size // 2 * (self.values.shape[1] + 1), self.size)
+
+    def units(self, items: Tensor) -> Tensor:
+        """The flat indices of what is scored: (N,), or (N, size, size) for the pixels of tiles."""
+        offsets = torch.arange(self.size, device=self.device)
+        return items[:, None, None] + offsets[:, None] * self.values.shape[1] + offsets
+
+    def inputs(self, items: Tensor) -> Tensor:
+        return self.predictor.prepare(self.patches(items))
+
+    def count(self, items: Tensor) -> Tensor:
+        """How many units the loss of `items` sums over: those with a label, or with data."""
+        return (self.labels[self.units(items)] >= 0).sum()
+
+    def own_batches(self, indices: np.ndarray) -> tuple[Tensor, ...]:
+        """This worker's share of `indices`, for evaluation."""
+        self.model.eval()
+        return self.predictor.batches(workers.own_share(self.tensor(indices)))
+
+    @abstractmethod
+    def summed_loss(self, model: nn.Module, items: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def evaluate(self, indices: np.ndarray, thorough: bool) -> Evaluation:
+        """Score each item once, with the work divided among the workers. `thorough` adds the costlier metrics."""
+
+    def pictures(self, indices: np.ndarray) -> dict[str, np.ndarray]:
+        """Arrays that the report draws for this task."""
+        return {}
+
+    def training_values(self) -> Tensor:
+        """Complex64 (pixels, C): the training items' own pixels, of evenly spaced items if there are very many."""
+        step = -(-len(self.train_items) * self.size**2 // _FITTED_PIXELS)
+        return self.patches(self.train_items[::step]).flatten(0, 2)
+
+    def _fit_normalization(self) -> Normalization | LogAmplitude:
+        settings = self.settings.data
+        if settings.normalize == "log-amplitude" and settings.amplitude_range:
+            return LogAmplitude(*settings.amplitude_range)
+        values = self.training_values().cpu()
+        values = values[~values[:, 0].isnan()]
+        if not len(values):
+            raise InputError("The training items hold no data.")
+        is_amplitude = settings.normalize == "log-amplitude"
+        return LogAmplitude.fit(values) if is_amplitude else Normalization.fit(settings.normalize, values)

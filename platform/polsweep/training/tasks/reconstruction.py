@@ -1,0 +1,110 @@
+"""Reproduce each tile, and measure how much of its polarimetry survives."""
+
+from collections import defaultdict
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from polsweep.data.normalization import LogAmplitude
+from polsweep.polarimetry.coherent import cameron, krogager, pauli_amplitudes
+from polsweep.polarimetry.filters import boxcar
+from polsweep.polarimetry.h_a_alpha import h_a_alpha, zones
+from polsweep.polarimetry.legends import ZONES, CameronClass
+from polsweep.polarimetry.matrices import outer_product, power, s2_to_t3
+from polsweep.training import workers
+from polsweep.training.metrics import Evaluation, scores
+from polsweep.training.shifts import SHIFT_KINDS, shifted_outputs
+from polsweep.training.tasks.base import Task
+
+_WINDOW = 7
+_CLASS_COUNTS = {"h_alpha": len(ZONES), "cameron": len(CameronClass)}
+_PICTURED_TILES = 4
+
+
+class ReconstructionTask(Task):
+    def summed_loss(self, model: nn.Module, items: Tensor) -> Tensor:
+        inputs = self.inputs(items)
+        return (power(model(inputs) - inputs).mean(1) * self._valid(items)).sum()
+
+    @torch.no_grad()
+    def evaluate(self, indices: np.ndarray, thorough: bool) -> Evaluation:
+        # Each mean as its sum and its count, and each confusion matrix.
+        sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), dtype=torch.float64, device=self.device))
+        errors = []
+        for items in self.own_batches(indices):
+            inputs = self.inputs(items)
+            outputs = self.model(inputs)
+            errors.append(power(outputs - inputs).mean(1))
+            for name, tally in self._tallies(items, inputs, outputs).items() if thorough else ():
+                sums[name] = sums[name] + tally
+        units = self.units(self.tensor(indices))
+        valid = self.labels[units] >= 0
+        squared = workers.join_shares(torch.cat(errors), len(indices))[valid].double().cpu().numpy()
+        metrics, confusions = dict.fromkeys(["mse", "loss"], float(squared.mean())), {}
+        for name, tally in sums.items():
+            totals = workers.total(tally).cpu().numpy()
+            if name not in _CLASS_COUNTS:
+                metrics[name] = float(totals[0] / max(totals[1], 1))
+            elif totals.any():
+                confusions[name] = totals.astype(np.int64)
+                metrics |= {f"{name}_{key}": scores(confusions[name])[key] for key in ("oa", "f1")}
+        if thorough:
+            metrics["latent_ratio"] = self.settings.model_options.latent_ratio(len(self.data.channels))  # type: ignore[attr-defined]
+        return Evaluation(metrics, confusions, units[valid].cpu().numpy(), squared, None)
+
+    @torch.no_grad()
+    def pictures(self, indices: np.ndarray) -> dict[str, np.ndarray]:
+        items = self.tensor(indices[np.unique(np.linspace(0, len(indices) - 1, _PICTURED_TILES).astype(int))])
+        pair = self._in_scene_units(items, self.model.eval()(self.inputs(items)))
+        views = [self._views(values) for values in pair]
+        found = {name: torch.stack([view[name] for view in views]) for name in views[0]} | self._errors(*pair)
+        return {name: values.cpu().numpy() for name, values in found.items()}
+
+    def _valid(self, items: Tensor) -> Tensor:
+        return self.labels[self.units(items)] >= 0
+
+    def _in_scene_units(self, items: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The (N, size, size, C) originals and their reconstructions, both NaN where there is no data."""
+        assert isinstance(self.predictor.normalization, LogAmplitude)
+        originals = self.patches(items)
+        restored = self.predictor.normalization.invert(outputs.permute(0, 2, 3, 1))
+        return originals, torch.where(originals.isnan(), originals, restored).contiguous()
+
+    def _errors(self, originals: Tensor, restored: Tensor) -> dict[str, Tensor]:
+        """Signed errors, in dB of power and in degrees, of each value that has a phase to keep."""
+        assert isinstance(self.predictor.normalization, LogAmplitude)
+        low = self.predictor.normalization.low
+        kept = originals.abs() > low
+        originals, restored = originals[kept], restored[kept]
+        decibels = (20 if self.data.basis == "S2" else 10) * (restored.abs().clamp(min=low) / originals.abs()).log10()
+        return {"amplitude_error": decibels, "phase_error": (restored * originals.sgn().conj()).angle().rad2deg()}
+
+    def _views(self, values: Tensor) -> dict[str, Tensor]:
+        """The decompositions that these channels allow, each (N, size, size, ...). Class 0 means none."""
+        is_scattering, channels = self.data.basis == "S2", values.shape[-1]
+        if is_scattering and channels == 1:
+            return {}
+        matrices = values if not is_scattering else s2_to_t3(values) if channels == 4 else outer_product(values)
+        entropy, _, alpha = h_a_alpha(boxcar(matrices, _WINDOW))
+        # Only where the whole window lies in the tile.
+        inner = torch.zeros(self.size, self.size, dtype=torch.bool, device=self.device)
+        inner[_WINDOW // 2 : -(_WINDOW // 2), _WINDOW // 2 : -(_WINDOW // 2)] = True
+        views = {"h_alpha": zones(entropy, alpha) * inner, "entropy": entropy, "alpha": alpha}
+        if matrices.shape[-1] == 6:
+            views |= {"pauli": pauli_amplitudes(matrices), "krogager": krogager(matrices)}
+        return views | ({"cameron": cameron(values).classes} if is_scattering and channels == 4 else {})
+
+    def _tallies(self, items: Tensor, inputs: Tensor, outputs: Tensor) -> dict[str, Tensor]:
+        originals, restored = self._in_scene_units(items, outputs)
+        samples = {name: errors.abs() for name, errors in self._errors(originals, restored).items()}
+        for kind in SHIFT_KINDS:
+            plain, moved, compared = shifted_outputs(self.model, inputs, outputs, items, kind, self.settings)
+            samples[f"{kind}_error"] = (power(plain - moved).sum(1) * compared).sum((1, 2)).sqrt()
+        tallies = {name: torch.stack([x.double().sum(), x.new_tensor(len(x)).double()]) for name, x in samples.items()}
+        truth, found = self._views(originals), self._views(restored)
+        for name in _CLASS_COUNTS.keys() & truth.keys():
+            count, scored = _CLASS_COUNTS[name] + 1, truth[name] > 0
+            cells = truth[name][scored].long() * count + found[name][scored]
+            tallies[name] = torch.bincount(cells, minlength=count**2).view(count, count).double()
+        return dict(sorted(tallies.items()))  # Workers add them up in one order.

@@ -1,0 +1,131 @@
+import shutil
+
+import optuna
+import pandas as pd
+import pytest
+from filelock import FileLock
+
+from campaigns import TILES, run_job
+from polsweep.errors import InputError
+from polsweep.storage import sqlite_url
+
+SPACE = {
+    "train.lr": {"low": 1e-4, "high": 1e-1, "log": True},
+    "train.loss": ["poly", "ce"],
+    "train.poly_epsilon": {"low": 0, "high": 2, "when": {"train.loss": "poly"}},
+}
+STUDY = {
+    "seeds": [0, 1],
+    "search": {"space": SPACE, "trials": 8, "finalists": 2},
+    "ablate": {"one_at_a_time": {"model.width": [2, 5]}, "arms": {"real": {"model.domain": "real"}}},
+}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("study")
+    return folder, run_job(folder, STUDY)[0]
+
+
+@pytest.fixture
+def copy(finished, tmp_path):
+    return shutil.copytree(finished[0], tmp_path / "moved")
+
+
+def without_time(table):
+    return table.drop(columns=["seconds", "memory_mib"], errors="ignore")
+
+
+def test_search_then_confirm_then_ablate(finished):
+    _, tables = finished
+    runs, trials, summary = tables["runs"], tables["trials"], tables["summary"].set_index("arm")
+    assert runs["run_id"].is_unique
+    assert len(trials) == runs["trial"].count() == 8
+    assert set(trials["status"]) == {"finished", "pruned"}
+    assert (runs[runs["status"] == "pruned"]["epochs"] < 3).all()
+    assert runs[runs["stage"] == "search"]["test_oa"].isna().all()
+    assert (trials["train.poly_epsilon"].notna() == (trials["train.loss"] == "poly")).all()
+    finalists = summary[summary["stage"] == "confirm"]
+    assert (len(finalists), finalists["val_oa_mean"].idxmax()) == (2, "base")
+    trained = runs[runs["stage"].isin(["ablate"]) | (runs["arm"] == "base")]
+    assert trained["train.lr"].nunique() == 1
+    assert trained.groupby("arm")["seed"].agg(list).tolist() == [[0, 1]] * 3
+    assert summary.at["model.width=5", "same_as"] == "base"
+    assert tables["effects"].set_index("arm").at["model.width=5", "verdict"] == "identical"
+    real = runs[runs["arm"] == "real"]["test_aa"]
+    assert summary.loc["real", ["test_aa_mean", "test_aa_std"]].tolist() == pytest.approx([real.mean(), real.std()])
+
+
+def test_a_finished_job_trains_nothing_even_after_moving(finished, copy):
+    tables, steps = run_job(copy, STUDY)
+    assert steps == []
+    for name, table in tables.items():
+        pd.testing.assert_frame_equal(table, finished[1][name])
+
+
+@pytest.mark.parametrize("seeds", [[0, 1, 7], [7, 1, 0]])
+def test_adding_a_seed_trains_only_that_seed(copy, seeds):
+    tables, steps = run_job(copy, STUDY | {"seeds": seeds})
+    runs = tables["runs"]
+    assert set(steps) == set(runs[runs["seed"] == 7]["run_id"]) != set()
+
+
+def test_more_trials_continue_the_study(finished, copy):
+    tables, steps = run_job(copy, STUDY | {"search.trials": 20})
+    assert tables["trials"]["run_id"][:8].tolist() == finished[1]["trials"]["run_id"].tolist()
+    assert set(tables["trials"]["run_id"][8:]) <= set(steps)
+    storage = sqlite_url(copy / "out/optuna.db")
+    assert len(optuna.load_study(study_name=None, storage=storage).trials) == len(tables["trials"]) == 20
+    assert tables["importance"]["key"].tolist() == ["train.lr", "train.loss"]
+
+
+def test_an_interrupted_campaign_ends_as_an_undisturbed_one(finished, tmp_path):
+    interruptions = 0
+    while True:
+        try:
+            tables, _ = run_job(tmp_path, STUDY, stop_after=11)
+            break
+        except KeyboardInterrupt:
+            interruptions += 1
+            assert "unfinished" in set(pd.read_parquet(tmp_path / "out/report/runs.parquet")["status"])
+    assert interruptions > 2
+    for name in ("runs", "trials", "effects"):
+        pd.testing.assert_frame_equal(without_time(tables[name]), without_time(finished[1][name]))
+
+
+def test_a_small_space_is_used_up_without_repeats(tmp_path):
+    changes = {"search": {"space": {"model.width": [2, 3]}, "trials": 5, "finalists": 2}}
+    tables, _ = run_job(tmp_path, changes)
+    assert sorted(tables["trials"]["model.width"]) == [2, 3]
+    assert run_job(tmp_path, changes)[1] == []
+
+
+def test_a_pruned_trial_is_continued_as_a_finalist(tmp_path):
+    tables, steps = run_job(tmp_path, {"search": {"space": SPACE, "trials": 4, "finalists": 4}})
+    pruned = tables["trials"].query("status == 'pruned'")["run_id"].iloc[0]
+    assert tables["runs"].set_index("run_id").at[pruned, "status"] == "finished"
+    assert steps.count(pruned) == 3 + 1
+
+
+def test_divergence_is_a_row_and_gets_no_verdict(tmp_path):
+    changes = {"seeds": [0, 1], "ablate.arms": {"wild": {"train.lr": 1e37}}}
+    tables, _ = run_job(tmp_path, changes | {"search": {"space": {"train.lr": [0.01, 1e37]}}})
+    assert sorted(tables["trials"]["status"]) == ["diverged", "finished"]
+    assert tables["runs"].query("arm == 'wild'")["reason"].str.contains("finite").all()
+    assert tables["effects"].set_index("arm").at["wild", "verdict"] == "no verdict"
+
+
+def test_any_validation_metric_and_cost_can_be_an_objective(tmp_path):
+    search = {"space": {"model.width": [2, 4, 6]}, "metric": ["val_cameron_oa", "parameters"], "finalists": 1}
+    tables, _ = run_job(tmp_path, {"task": "reconstruction", "search": search}, TILES)
+    trials = tables["trials"].sort_values("parameters")
+    assert (
+        trials["pareto"].tolist()
+        == (trials["val_cameron_oa"] > trials["val_cameron_oa"].cummax().shift(fill_value=-1)).tolist()
+    )
+    assert tables["summary"].at[0, "val_cameron_oa_mean"] == trials["val_cameron_oa"].max()
+
+
+def test_a_second_driver_is_refused(copy):
+    with FileLock(copy / "out/.lock"), pytest.raises(InputError, match="Another polsweep"):
+        run_job(copy, STUDY)

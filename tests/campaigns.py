@@ -1,0 +1,122 @@
+"""Small jobs, and ways to run them quickly."""
+
+import io
+import json
+from contextlib import ExitStack
+from unittest.mock import patch
+
+import numpy as np
+from rich.console import Console
+
+from polsweep.campaign.job import load_job
+from polsweep.campaign.orders import OrderBook
+from polsweep.campaign.plan import Plan
+from polsweep.campaign.runner import Campaign
+from polsweep.dotted import assign
+from polsweep.training.controls import ControlRun
+from polsweep.training.loop import Run
+from polsweep.training.settings import RunSettings
+
+TINY = {
+    "data": {"simulate": {"height": 72, "width": 72, "classes": 3, "field_size": 10}, "patch_size": 4},
+    "split": {"train": 0.02, "val": 0.02, "test": 0.05},
+    "model": {"layer": "conv", "block": "plain", "blocks": 1},
+    "train": {"epochs": 3, "batch_size": 32, "lr": 0.02},
+}
+TILES = {
+    "data": {"simulate": {"height": 96, "width": 96, "classes": 3, "field_size": 16, "basis": "S2"}, "patch_size": 16},
+    "model": {"width": 4, "depth": 2},
+    "train": {"epochs": 3, "batch_size": 5, "lr": 0.01},
+}
+
+
+def write_job(folder, changes=(), base=TINY):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "job.yaml").write_text(json.dumps(assign(base, dict(changes))))
+    return folder / "job.yaml"
+
+
+def write_patches(folder, per_class=24, size=16):
+    """Two classes of speckle that differ in power, cut from one scene at half a patch's spacing."""
+    generator = np.random.default_rng(0)
+    for label, name in enumerate(["dark", "bright"]):
+        (folder / name).mkdir(parents=True)
+        for number in range(per_class):
+            values = (1 + 9 * label) * generator.normal(size=(size, size, 2)).astype(np.float32).view(np.complex64)
+            np.save(
+                folder / name / f"{name}_7_HH_{number * size // 2 + 200 * (number // 4)}_{900 * label}.npy",
+                values[..., 0],
+            )
+    return folder
+
+
+def start_run(folder, changes=(), base=TINY, test=True):
+    order = OrderBook(folder).order(RunSettings(**assign(base, dict(changes))), test)
+    return Run(order.settings, order.assignment, order.folder, test)
+
+
+def run_job(folder, changes=(), base=TINY, page=False, mlflow=False, stop_after=None):
+    """Runs a campaign in this process, one run after another. Returns its tables, and the id of each step's run."""
+    steps = []
+
+    def train(_, director, order, *__):
+        while order is not None:
+            given = order.settings, order.assignment, order.folder
+            run = ControlRun(*given) if order.settings.control else Run(*given, order.test)
+            while True:
+                if len(steps) == stop_after:
+                    raise KeyboardInterrupt
+                run.advance()
+                steps.append(order.run_id)
+                if not director.keep_going(order.run_id):
+                    break
+            director.release(order.run_id)
+            order = director.next_order()
+
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(Campaign, "_train", train))
+        if not page:
+            stack.enter_context(patch("polsweep.reporting.page.page_files", return_value={"index.html": b""}))
+        if not mlflow:
+            stack.enter_context(patch("polsweep.tracking.follower.Follower.finish", return_value=None))
+        campaign = Campaign(Plan(load_job(write_job(folder, changes, base))), folder / "out")
+        console = Console(file=io.StringIO())
+        _, tables = campaign.run(console, "polsweep run job.yaml")
+    assert console.file.getvalue() == ""
+    return tables, steps
+
+
+def assert_mlflow_agrees(campaign, uri=None):
+    """MLflow holds exactly the runs of the parquet tables, nested, with the same states, settings and numbers."""
+    import pandas as pd
+
+    import polsweep.tracking  # noqa: F401 (switches telemetry off)
+    from polsweep.storage import sqlite_url
+
+    # isort: split
+    from mlflow import MlflowClient
+
+    client = MlflowClient(uri or sqlite_url(campaign / "mlflow.db"))
+    experiment = client.get_experiment_by_name(json.loads((campaign / "campaign.json").read_text())["name"])
+    stored = {run.info.run_id: run for run in client.search_runs([experiment.experiment_id])}
+    leaves = [run for run in stored.values() if run.data.tags["level"] == "run"]
+    runs, epochs = (pd.read_parquet(campaign / "report" / f"{name}.parquet") for name in ("runs", "epochs"))
+    assert sorted(run.data.tags["run_id"] for run in leaves) == sorted(runs["run_id"])
+    assert "RUNNING" not in {run.info.status for run in stored.values()}
+    for run in leaves:
+        row = runs.set_index("run_id").loc[run.data.tags["run_id"]].dropna()
+        arm = stored[run.data.tags["mlflow.parentRunId"]]
+        assert stored[arm.data.tags["mlflow.parentRunId"]].data.tags["level"] == "campaign"
+        assert (arm.data.tags["arm"], run.data.tags["status"]) == (row["arm"], row["status"])
+        assert (run.info.status == "FINISHED") == (row["status"] == "finished")
+        for name in row.index:
+            if name.startswith(("val_", "test_")) or name in ("epochs", "seconds", "parameters"):
+                assert run.data.metrics[name] == row[name], name
+            elif name.startswith(("model.", "train.")) or name == "seed":
+                assert run.data.params[name] == str(row[name]), name
+        series = sorted(client.get_metric_history(run.info.run_id, "epoch/train_loss"), key=lambda point: point.step)
+        own = epochs[epochs["run_id"] == row.name]
+        assert [(point.step, point.value) for point in series] == list(
+            zip(own["epoch"], own["train_loss"], strict=True)
+        )
+    return client, next(run for run in stored.values() if run.data.tags["level"] == "campaign")

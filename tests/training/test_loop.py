@@ -1,0 +1,103 @@
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from campaigns import TILES, TINY, start_run, write_patches
+from polsweep.errors import InputError
+from polsweep.training.checkpoint import load_predictor
+from polsweep.training.loop import Run
+
+SEGMENTATION = {"task": "segmentation", "model.sampling": "lps"}
+
+
+def without_time(history):
+    return [{key: value for key, value in epoch.items() if key != "seconds"} for epoch in history]
+
+
+@pytest.mark.parametrize(("changes", "base"), [({}, TINY), (SEGMENTATION, TILES)])
+def test_a_run_resumed_at_every_step_equals_an_undisturbed_one(tmp_path, changes, base):
+    whole = start_run(tmp_path / "whole", changes, base)
+    whole.finish()
+    while not (resumed := start_run(tmp_path / "resumed", changes, base)).done:
+        resumed.advance()
+    assert without_time(resumed.folder.training()[0]) == without_time(whole.history)
+    assert resumed.result.metrics == whole.result.metrics
+    assert not resumed.folder.resume_file.exists()
+
+
+@pytest.mark.parametrize(("changes", "base"), [({"split.kind": "blocks"}, TINY), (SEGMENTATION, TILES)])
+def test_test_data_never_reaches_training(tmp_path, changes, base):
+    from polsweep.training.assignment import layout_of
+
+    honest = start_run(tmp_path / "a", changes, base, test=False)
+    scene = honest.assignment.data
+    pixels = layout_of(honest.settings, scene).units(honest.assignment.split.test)
+    values, labels = scene.values.copy(), scene.labels.copy()
+    values.reshape(labels.size, -1)[pixels] *= 1000
+    labels.ravel()[pixels] = 0
+    assignment = replace(honest.assignment, data=replace(scene, values=values, labels=labels))
+    spoilt = Run(honest.settings, assignment, start_run(tmp_path / "b", changes, base).folder, test=False)
+    assert spoilt.finish().metrics == honest.finish().metrics
+
+
+def test_the_kept_weights_are_those_of_the_best_validation_epoch(tmp_path):
+    run = start_run(tmp_path, {"train.epochs": 8, "train.lr": 0.3, "train.schedule": "constant"})
+    result = run.finish()
+    best = max(run.history, key=lambda epoch: (epoch["val_oa"], -epoch["val_loss"]))
+    assert result.kept_epoch == best["epoch"] < 8
+    assert result.metrics["val_loss"] == best["val_loss"]
+    scene, tested = run.assignment.data, run.folder.arrays()
+    found = load_predictor(run.folder.path).probabilities(
+        torch.from_numpy(scene.values), torch.from_numpy(tested["units"])
+    )
+    assert np.array_equal(found.argmax(1), tested["predicted"])
+    assert result.metrics["test_oa"] == pytest.approx(
+        100 * np.mean(tested["predicted"] == scene.labels.ravel()[tested["units"]])
+    )
+    assert sum(result.by_cell["sum"]) / sum(result.by_cell["count"]) == pytest.approx(result.metrics["test_oa"])
+
+
+def test_divergence_and_time_limits_are_results(tmp_path):
+    assert start_run(tmp_path, {"train.lr": 1e37}).finish().status == "diverged"
+    hurried = start_run(tmp_path, {"train.max_minutes": 1e-9})
+    assert hurried.finish().cut_short
+    assert len(hurried.history) == 1
+
+
+def test_the_temperature_is_logged_as_applied(tmp_path, monkeypatch):
+    applied = []
+    monkeypatch.setattr("polsweep.training.loop.set_temperature", lambda _, tau: applied.append(tau))
+    run = start_run(
+        tmp_path, SEGMENTATION | {"train.temperature": {"schedule": "linear", "start": 3, "floor": 1}}, TILES
+    )
+    run.finish()
+    assert applied == [epoch["temperature"] for epoch in run.history] == [3, 2, 1]
+    assert all(0 <= epoch[f"entropy_{level}"] <= 2 for epoch in run.history for level in (1, 2))
+
+
+def test_flops_of_a_small_network_by_hand(tmp_path):
+    result = start_run(tmp_path, {"model.domain": "real", "train.epochs": 1}).finish()
+    assert result.costs["flops"] == pytest.approx(2 * (4 * 4 * 9 * 9 * 5 + 5 * 2 * 2 * 3), abs=20)
+
+
+def test_image_task_reads_a_large_collection_from_disk_with_the_same_result(tmp_path, monkeypatch):
+    changes = {"task": "image", "data": {"path": str(write_patches(tmp_path / "patches"))}, "train.epochs": 2}
+    in_memory = start_run(tmp_path / "a", changes, TILES).finish()
+    monkeypatch.setattr("polsweep.data.images.memory_allowance", lambda: 0)
+    from_disk = start_run(tmp_path / "b", changes, TILES)
+    assert callable(from_disk.assignment.data.patches)
+    assert from_disk.finish().metrics == in_memory.metrics
+
+
+def test_loading_a_checkpoint_runs_no_code(tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return (tmp_path / "sprung").touch, ()
+
+    (tmp_path / "model.pt").write_bytes(pickle.dumps(Trap(), protocol=2))
+    with pytest.raises(InputError, match="not a polsweep checkpoint"):
+        load_predictor(tmp_path)
+    assert not (tmp_path / "sprung").exists()
