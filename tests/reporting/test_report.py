@@ -193,14 +193,13 @@ def test_two_runs_are_compared_in_the_mlflow_ui_and_a_server_is_caught_up(study,
     served = shutil.copytree(study[0], tmp_path / "served")
     with mlflow_ui(served) as address:
         with chromium() as page:
+            page.set_viewport_size({"width": 1400, "height": 2400})  # Rows out of view are not drawn.
             chosen = json.dumps([run.info.run_id for run in runs])
             page.goto(f'{address}/#/compare-runs?runs={chosen}&experiments=["{experiment}"]')
             page.get_by_text("Comparing 2 Runs").first.wait_for(timeout=120_000)
-            page.get_by_text("test_oa").first.wait_for(state="attached")
-            page.set_viewport_size({"width": 1400, "height": 2000})
-            page.wait_for_timeout(3000)
-            page.screenshot(path="/tmp/ui.png")  # SHOT
-            assert all(text in page.inner_text("body") for text in ("<b>, seed 0", "train.lr", "1e-09"))
+            for text in ("<b>, seed 0", "data.patch_size", "epoch/val_aa"):
+                page.get_by_text(text).first.wait_for(timeout=60_000)
+            page.locator(".parcoords .y-axis", has_text="train.lr").first.wait_for(state="attached", timeout=60_000)
         run_job(tmp_path / "remote", {"name": "remote"})
         assert run_job(tmp_path / "remote", {"name": "remote", "tracking.uri": address}, mlflow=True)[1] == []
         assert_mlflow_agrees(tmp_path / "remote/out", address)

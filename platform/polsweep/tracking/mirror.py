@@ -24,6 +24,8 @@ from polsweep.training.objectives import sign
 _STATUS = {"finished": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
 _CAMPAIGN_TAG, _KEY_TAG, _PARENT_TAG = "polsweep.campaign", "polsweep.key", "mlflow.parentRunId"
 _MODEL_TAG = "best_model"
+# Without it, the UI opens on its pages for language models.
+_EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}
 _LOCATIONS = {"experiments": "artifact_location", "runs": "artifact_uri", "logged_models": "artifact_location"}
 
 
@@ -48,7 +50,7 @@ class Mirror:
         artifacts = None if uri else (campaign / "mlartifacts").as_uri()
         experiment = self._client.get_experiment_by_name(self._manifest.name)
         if experiment is None:
-            self._experiment = self._client.create_experiment(self._manifest.name, artifacts)
+            self._experiment = self._client.create_experiment(self._manifest.name, artifacts, _EXPERIMENT_TAGS)
         else:
             self._experiment = experiment.experiment_id
             if experiment.lifecycle_stage == "deleted":

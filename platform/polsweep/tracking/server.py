@@ -12,6 +12,7 @@ from polsweep.storage import sqlite_url
 from polsweep.tracking import DATABASE_FILE
 
 _HOST = "127.0.0.1"
+_UNWANTED = ("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY")
 
 
 def address(campaign: Path, port: int) -> str:
@@ -25,7 +26,7 @@ def address(campaign: Path, port: int) -> str:
         socket.create_server((_HOST, port)).close()
     except OSError as error:
         raise InputError(f"Cannot listen on port {port} ({error.strerror}). Give another with --port.") from None
-    return f"http://{_HOST}:{port}"
+    return f"http://{_HOST}:{port}/#/experiments"
 
 
 def serve(campaign: Path, port: int) -> NoReturn:
@@ -43,4 +44,4 @@ def serve(campaign: Path, port: int) -> NoReturn:
         "--allowed-hosts": "localhost,localhost:*,127.0.0.1,127.0.0.1:*",
     }
     command = [sys.executable, "-m", "mlflow", "server", *(word for option in options.items() for word in option)]
-    os.execve(sys.executable, command, os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
+    os.execve(sys.executable, command, os.environ | dict.fromkeys(_UNWANTED, "false"))

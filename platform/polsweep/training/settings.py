@@ -69,7 +69,7 @@ class DataSettings(SceneSource):
 class TrainSettings(Section):
     epochs: int = Field(50, ge=1, le=100_000)
     max_minutes: PositiveFloat | None = None
-    batch_size: int = Field(100, ge=1, le=65_536)
+    batch_size: int = Field(32, ge=1, le=65_536)
     lr: float = Field(1e-3, gt=0)
     weight_decay: float = Field(0.01, ge=0)
     schedule: Literal["cosine", "constant"] = "cosine"

@@ -1,0 +1,66 @@
+"""Times `polsweep report` on 2,000 runs: python benchmarks/report.py CAMPAIGN OUT
+
+CAMPAIGN is any finished campaign with a search. Its runs are copied, with noise on their scores, into 200 arms of five
+seeds and 1,000 trials, each of 50 epochs. The copies measure the report; their scores mean nothing.
+"""
+
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from polsweep.reporting.manifest import Arm, TrialRole
+from polsweep.reporting.records import Record
+from polsweep.reporting.results import Results
+from polsweep.training.folder import RunFolder
+
+ARMS, SEEDS, TRIALS, EPOCHS, LIMIT_SECONDS = 200, 5, 1000, 50, 30
+generator = np.random.default_rng(0)
+
+
+def copy_run(source: Record, target: Path, seed: int, shift: float) -> str:
+    assert source.result and source.result.by_cell and source.parameters
+    folder, tally = RunFolder(target), source.result.by_cell
+    shift += generator.normal(0, 0.3)
+    folder.write_config(source.config | {"settings": source.config["settings"] | {"seed": seed}})
+    epochs = [source.history[n * len(source.history) // EPOCHS] | {"epoch": n + 1} for n in range(EPOCHS)]
+    folder.write_history(epochs, source.parameters)
+    metrics = {name: value + shift * name.endswith("oa") for name, value in source.metrics.items()}
+    sums = (np.array(tally["sum"]) + shift * np.array(tally["count"])).tolist()
+    folder.commit(replace(source.result, metrics=metrics, by_cell=tally | {"sum": sums}))
+    return target.name
+
+
+def main(campaign: Path, out: Path) -> int:
+    results = Results.read(campaign)
+    manifest, source = results.manifest, results.showcase()
+    assert source is not None
+    manifest.arms = manifest.arms[:1]
+    for arm in range(ARMS):
+        shift = generator.normal(-2, 2) if arm else 0
+        runs = [copy_run(source, out / "runs" / f"arm-{arm}-{seed}", seed, shift) for seed in range(SEEDS)]
+        manifest.arms.append(
+            Arm(f"arm {arm}", "ablate", {}, runs) if arm else replace(manifest.arms.pop(), run_ids=runs)
+        )
+    for file in source.folder.path.glob("*.npz"):
+        shutil.copy(file, out / "runs/arm-0-0")
+    points = [trial.point for trial in manifest.trials]
+    manifest.trials = []
+    for number in range(1, TRIALS + 1):
+        point = {key: points[generator.integers(len(points))][key] for key in points[0]}
+        run_id = copy_run(source, out / "runs" / f"trial-{number}", 0, 0)
+        manifest.trials.append(TrialRole(number, run_id, point, "finished", [generator.normal(90, 2)], EPOCHS))
+    manifest.write(out)
+    started = time.perf_counter()
+    subprocess.run([Path(sys.executable).with_name("polsweep"), "report", out], check=True, stdout=subprocess.DEVNULL)
+    seconds, size = time.perf_counter() - started, (out / "report/index.html").stat().st_size / 2**20
+    print(f"{ARMS * SEEDS + TRIALS:,} runs: {seconds:.1f} s, and a page of {size:.1f} MiB")
+    return int(seconds > LIMIT_SECONDS)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(Path, sys.argv[1:])))
