@@ -43,6 +43,7 @@ def write_patches(folder, per_class=24, size=16):
         (folder / name).mkdir(parents=True)
         for number in range(per_class):
             values = (1 + 9 * label) * generator.normal(size=(size, size, 2)).astype(np.float32).view(np.complex64)
+            values += 10 * label  # A steady scatterer, since speckle alone averages to nothing in a complex network.
             np.save(
                 folder / name / f"{name}_7_HH_{number * size // 2 + 200 * (number // 4)}_{900 * label}.npy",
                 values[..., 0],

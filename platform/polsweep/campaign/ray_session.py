@@ -6,8 +6,10 @@ Ray reads its settings as it is imported, so import this module before any other
 import logging
 import os
 import secrets
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -54,6 +56,7 @@ def local_ray(cpus: int) -> Iterator[None]:
         return
     if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
         raise InputError("Ray was imported before polsweep could confine it to this machine. Import it afterwards.")
+    on_termination = signal.getsignal(signal.SIGTERM)
     before = set(psutil.Process().children(recursive=True))
     # Ray's sockets live here, and their paths may have 107 bytes at most.
     short_root = "/tmp" if len(tempfile.gettempdir()) > 24 and Path("/tmp").is_dir() else None
@@ -70,6 +73,8 @@ def local_ray(cpus: int) -> Iterator[None]:
                     logging_level=logging.CRITICAL,
                     _temp_dir=scratch,
                 )
+            if threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_termination)  # Ray's own handler aborts, leaving all its processes.
             yield
         finally:
             started = set(psutil.Process().children(recursive=True)) - before

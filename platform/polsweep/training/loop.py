@@ -57,7 +57,7 @@ class Run:
             self.model.load_state_dict(load_predictor(folder.path).model.state_dict())
         # Batch norm keeps its own statistics equal on all workers.
         is_shared = workers.count() > 1
-        self.replicated = DistributedDataParallel(self.model, broadcast_buffers=False) if is_shared else self.model
+        self.replicated = DistributedDataParallel(self.model, forward_sync_buffers=False) if is_shared else self.model
 
     @property
     def done(self) -> bool:
