@@ -106,6 +106,7 @@ def assert_mlflow_agrees(campaign, uri=None):
     assert "RUNNING" not in {run.info.status for run in stored.values()}
     for run in leaves:
         row = runs.set_index("run_id").loc[run.data.tags["run_id"]].dropna()
+        assert {name for name in run.data.metrics if name.startswith("test_")} <= set(row.index)
         arm = stored[run.data.tags["mlflow.parentRunId"]]
         assert stored[arm.data.tags["mlflow.parentRunId"]].data.tags["level"] == "campaign"
         assert (arm.data.tags["arm"], run.data.tags["status"]) == (row["arm"], row["status"])

@@ -7,10 +7,13 @@ from typing import Annotated
 from pydantic import AfterValidator, ValidationInfo
 
 
-def _make_absolute(path: Path, info: ValidationInfo) -> Path:
-    base = (info.context or {}).get("base") or Path.cwd()
+def home_expanded(path: Path | str) -> Path:
     # Not Path.expanduser, which raises RuntimeError for an unknown user.
-    return Path(base, os.path.expanduser(path)).absolute()  # noqa: PTH111
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def _make_absolute(path: Path, info: ValidationInfo) -> Path:
+    return Path((info.context or {}).get("base") or Path.cwd(), home_expanded(path)).absolute()
 
 
 JobPath = Annotated[Path, AfterValidator(_make_absolute)]

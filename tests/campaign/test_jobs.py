@@ -57,6 +57,10 @@ def searching(space, **others):
         ({"ablate.arms": {"x": {"seeds": [3]}}}, "not a key of data, split, model or train"),
         ({"ablate.arms": {"base": {"train.lr": 1}}}, "reserved"),
         ({"ablate.grid": {f"train.{key}": list(range(1, 200)) for key in ("epochs", "lr")}}, "10,000 cells"),
+        (searching({"train.loss": ["ce", "mse"]}, metric="val_loss"), "scale of val_loss"),
+        (searching({"train.lr": {"choices": [1, 2], "when": {"train.loss": []}}}), "at least 1 item"),
+        ({"data": {"path": "~nobody-at-all/x"}}, "nobody-at-all"),
+        ({"train.warmup_epochs": 3}, "fewer than"),
         ({"protocols": {"x": {"train.lr": 1}}}, "belong in an arm"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -157,11 +161,38 @@ def test_a_mask_counts_by_content_and_is_checked(tmp_path):
             with_mask("a.png", bad)
 
 
-def test_no_pixel_that_steers_a_search_is_tested_under_another_protocol(tmp_path):
-    changes = searching({"train.lr": [1, 2]}) | {"protocols": {"paper": {"split.kind": "random", "split.test": None}}}
-    orders = checked(tmp_path, changes | {"seeds": [0, 1]}).orders
-    steering = orders["main", "base"][0].split.val
-    assert not any(np.isin(order.split.test, steering).any() for arm in orders.values() for order in arm)
+@pytest.mark.parametrize(("top", "looks"), [(0, 1), (7, 1), (3, 2)])
+def test_no_pixel_that_steers_a_search_is_tested_under_another_protocol(tmp_path, top, looks):
+    protocol = {"split.kind": "random", "split.test": None, "data.crop.rows": [top, 72], "data.multilook": looks}
+    campaign = checked(tmp_path, searching({"train.lr": [1, 2]}) | {"protocols": {"paper": protocol}})
+    trial = campaign.book.order(campaign.plan.settings({}, None, 1000), test=False).split
+    rows, columns = np.divmod(np.concatenate([trial.train, trial.val]), 72)
+    steering = ((rows - top) // looks * (72 // looks) + columns // looks)[rows >= top]
+    for arm in ("base", "wishart"):
+        assert not np.isin(campaign.orders["paper", arm][0].split.test, steering).any()
+
+
+def test_the_buffer_covers_searched_keys_together_under_any_protocol(tmp_path):
+    changes = searching({"data.patch_size": [4, 12], "data.filter": [None, {"window": 9}]})
+    changes |= {"split.kind": "random", "protocols": {"apart": {"split.kind": "blocks"}}}
+    assert Plan(load_job(write_job(tmp_path, changes))).buffer == 12 + 8
+
+
+def test_another_scene_does_not_inherit_the_first_ones_labels(tmp_path):
+    protocols = {
+        "named": {"data.name": "san-francisco"},
+        "own": {"data.path": "B"},
+        "smooth": {"data.filter": "boxcar"},
+    }
+    plan = Plan(load_job(write_job(tmp_path, {"data": {"path": "A", "labels": "a.png"}, "protocols": protocols})))
+    assert [plan.settings({}, None, 0, name).data.labels for name in protocols] == [None, None, tmp_path / "a.png"]
+    assert load_job(tmp_path / "job.yaml", ["data.path=moved"]).data.labels == tmp_path / "a.png"
+
+
+def test_a_password_is_not_echoed(tmp_path):
+    with pytest.raises(InputError, match=r"tracking\.uri") as refusal:
+        checked(tmp_path, {"tracking.uri": "postgresql://me:secret@127.0.0.1/runs"})
+    assert "secret" not in str(refusal.value)
 
 
 def test_a_folder_of_other_things_is_left_alone(tmp_path):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from filelock import FileLock
 
-from campaigns import TILES, run_job
+from campaigns import TILES, assert_mlflow_agrees, run_job
 from polsweep.errors import InputError
 from polsweep.storage import sqlite_url
 
@@ -40,7 +40,7 @@ def test_search_then_confirm_then_ablate(finished):
     _, tables = finished
     runs, trials, summary = tables["runs"], tables["trials"], tables["summary"].set_index("arm")
     assert runs["run_id"].is_unique
-    assert len(trials) == runs["trial"].count() == 8
+    assert len(trials) == (runs["stage"] == "search").sum() == 8
     assert set(trials["status"]) == {"finished", "pruned"}
     assert (runs[runs["status"] == "pruned"]["epochs"] < 3).all()
     assert runs[runs["stage"] == "search"]["test_oa"].isna().all()
@@ -101,7 +101,7 @@ def test_a_small_space_is_used_up_without_repeats(tmp_path):
 
 
 def test_a_pruned_trial_is_continued_as_a_finalist(tmp_path):
-    tables, steps = run_job(tmp_path, {"search": {"space": SPACE, "trials": 4, "finalists": 4}})
+    tables, steps = run_job(tmp_path, {"search": {"space": SPACE, "trials": 4, "finalists": 4, "seed": 0}})
     pruned = tables["trials"].query("status == 'pruned'")["run_id"].iloc[0]
     assert tables["runs"].set_index("run_id").at[pruned, "status"] == "finished"
     assert steps.count(pruned) == 3 + 1
@@ -129,3 +129,39 @@ def test_any_validation_metric_and_cost_can_be_an_objective(tmp_path):
 def test_a_second_driver_is_refused(copy):
     with FileLock(copy / "out/.lock"), pytest.raises(InputError, match="Another polsweep"):
         run_job(copy, STUDY)
+
+
+def test_an_arm_that_equals_a_beaten_finalist_is_judged_like_any_other(tmp_path):
+    arms = {"slow": {"train.lr": 1e-6}, "slow again": {"train.lr": 1e-6}}
+    tables, _ = run_job(tmp_path, {"seeds": [0, 1], "search.space": {"train.lr": [1e-6, 0.02]}, "ablate.arms": arms})
+    assert tables["summary"]["arm"].tolist() == ["base", "slow", "slow again", "nearest-label", "wishart"]
+    assert tables["effects"]["low"].notna().all()
+    assert (tables["runs"]["arm"] == "slow").sum() == 2
+
+
+def test_another_objective_or_a_key_that_only_some_trials_use_is_another_search(tmp_path):
+    def searched(changes):
+        space = {"model.width": [1, 8], "train.loss": ["ce", "focal"]}
+        return run_job(tmp_path, {"search": {"space": space, "finalists": 4, "prune": False}} | changes)
+
+    assert searched({})[0]["runs"].at[0, "model.width"] == 8
+    assert searched({"search.metric": "parameters"})[0]["runs"].at[0, "model.width"] == 1
+    tables, steps = searched({"train.focal_gamma": 9})
+    assert set(steps) == set(tables["runs"].query("`train.loss` == 'focal'")["run_id"]) != set()
+
+
+def test_a_demoted_finalist_shows_no_test_score_anywhere(tmp_path):
+    for finalists in (2, 1):
+        run_job(
+            tmp_path, {"search": {"space": {"model.width": [2, 3]}, "seed": 0, "finalists": finalists}}, mlflow=True
+        )
+        assert_mlflow_agrees(tmp_path / "out")
+
+
+def test_arms_that_are_scored_differently_get_no_verdict(tmp_path):
+    arms = {"range": {"data.amplitude_range": [0.01, 1e30]}, "tiles": {"data.patch_size": 8}, "seed": {"split.seed": 1}}
+    tables, _ = run_job(
+        tmp_path, {"task": "reconstruction", "train.epochs": 1, "seeds": [0, 1], "ablate.arms": arms}, TILES
+    )
+    assert tables["effects"]["verdict"].tolist() == ["no verdict"] * 3
+    assert tables["effects"]["note"].str.contains("another scale|other data").all()

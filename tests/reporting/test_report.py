@@ -156,7 +156,9 @@ def test_the_latex_compiles(study, tmp_path):
     from polsweep.reporting.printed import Printed
 
     tables = [file.read_text() for file in (study[0] / "report/tables").glob("*.tex")]
-    tables.append(as_latex(Printed("long", "runs", "Long", ["a", "b"], [[name, "~^#*"] for name in NAMES * 20])))
+    tables.append(
+        as_latex(Printed("long", "runs", "Long", ["a", "b"], [[name, "~^#* γ=2 τ→0 σ⁰ ≥ 5 é"] for name in NAMES * 20]))
+    )
     document = r"\documentclass{article}\usepackage{booktabs,graphicx,longtable}\begin{document}%s\end{document}"
     (tmp_path / "paper.tex").write_text(document % "\\clearpage\n".join(tables))
     ended = subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], cwd=tmp_path, capture_output=True, input=b"")

@@ -64,7 +64,7 @@ class Director:
         if self._study is not None:
             yield from iter(self._study.next_order, None)
             yield from self._wait()
-            winner = yield from self._confirm(self._study.finalists())
+            winner = yield from self._confirm(self._study.name, self._study.finalists())
         for protocol in self.plan.protocols:
             if winner is not None:
                 if self._study is None or protocol != MAIN:
@@ -81,12 +81,14 @@ class Director:
         while self.queue or self.active:
             yield self.queue.popleft() if self.queue else None
 
-    def _confirm(self, finalists: list[TrialRole]) -> Generator[Order | None, None, Changes | None]:
+    def _confirm(self, study: str, finalists: list[TrialRole]) -> Generator[Order | None, None, Changes | None]:
         orders = {role.run_id: self._add_arm(f"trial-{role.number}", "confirm", role.point, None) for role in finalists}
         choice = self.manifest.choice
         seeds = list(self.plan.job.seeds)
         # A choice stands when seeds are added, so that they sharpen the ablation instead of moving its base.
-        if not (choice and choice.finalists == sorted(orders) and set(choice.seeds) <= set(seeds)):
+        if not (
+            choice and (choice.study, choice.finalists) == (study, sorted(orders)) and set(choice.seeds) <= set(seeds)
+        ):
             if len(finalists) > 1:
                 yield from self._wait()
             best = self._best(orders) if len(finalists) > 1 else next(iter(orders), None)
@@ -94,7 +96,7 @@ class Director:
                 return None
             # A failed run is tried again by the next command, and may then change the choice.
             settled = len(finalists) == 1 or all(order.settled() for runs in orders.values() for order in runs)
-            choice = Choice(best, sorted(orders), seeds)
+            choice = Choice(best, study, sorted(orders), seeds)
             self.manifest.choice = choice if settled else replace(choice, finalists=[])
         place = list(orders).index(choice.winner)
         self.manifest.arms.insert(0, replace(self.manifest.arms.pop(place), name=BASE))
@@ -114,7 +116,10 @@ class Director:
         orders = [self._book.order(self.plan.settings(point, arm, seed, protocol), test=True) for seed in seeds]
         run_ids = [order.run_id for order in orders]
         twins = [other for other in self.manifest.arms if other.run_ids == run_ids]
-        same_as = next((other.name for other in twins if other.protocol == protocol), None)
+        # An arm that equals a beaten finalist takes its place, and its runs.
+        beaten = [other for other in twins if other.stage == "confirm" and other.name != BASE]
+        self.manifest.arms = [other for other in self.manifest.arms if other not in beaten]
+        same_as = next((other.name for other in twins if other.protocol == protocol and other not in beaten), None)
         changes = point if arm is None else self.plan.arms.get(arm, {})
         self.manifest.arms.append(Arm(name, stage, changes, run_ids, protocol, same_as))
         for order in [] if twins else orders:

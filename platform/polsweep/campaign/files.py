@@ -8,6 +8,7 @@ from omegaconf.errors import OmegaConfBaseException
 from yaml import YAMLError
 
 from polsweep.errors import InputError, suggest
+from polsweep.paths import home_expanded
 
 Kind = Literal["jobs", "search_spaces"]
 
@@ -27,7 +28,7 @@ def describe(path: Path) -> str:
 
 
 def locate(kind: Kind, reference: str, base: Path) -> Path:
-    path, known = base / Path(reference).expanduser(), shipped(kind)
+    path, known = base / home_expanded(reference), shipped(kind)
     if path.is_file():
         return path.absolute()
     if reference in known:
@@ -37,7 +38,7 @@ def locate(kind: Kind, reference: str, base: Path) -> Path:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """The file's mapping. `${...}` stays text: a job reads nothing from the environment."""
+    """The file's mapping. `${...}` is not resolved: a job reads nothing from the environment."""
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{path} is larger than 1 MiB, so it is not a job or a search space.")
     try:

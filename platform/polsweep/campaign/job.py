@@ -21,6 +21,7 @@ from polsweep.campaign.files import locate, parse_override, read_yaml
 from polsweep.campaign.space import Dimension, normalise_space
 from polsweep.dotted import assign, flatten
 from polsweep.errors import InputError, suggest
+from polsweep.paths import home_expanded
 from polsweep.section import Section
 from polsweep.training.objectives import objectives
 from polsweep.training.settings import CONTROLS, Recipe, RunSettings
@@ -28,6 +29,10 @@ from polsweep.training.settings import CONTROLS, Recipe, RunSettings
 MAX_RUNS = 10_000
 _PATH_KEYS = ("data.path", "data.labels", "data.mask", "split.path")
 _SCENE_KEYS = ("data.name", "data.path", "data.simulate")
+_KEYS_OF_A_SCENE = tuple(
+    f"data.{key}" for key in ("labels", "labels_variable", "unlabelled", "classes", "mask", "crop", "bands", "variable")
+)
+_LOSS_KEYS = {"train.loss", "train.poly_epsilon", "train.focal_gamma", "train.class_weights"}
 
 Changes = dict[str, Any]
 Values = Annotated[list[Any], Field(min_length=1)]
@@ -52,7 +57,8 @@ class Search(Section):
     trials: int = Field(20, ge=1, le=MAX_RUNS)
     metric: Annotated[tuple[str, ...], Field(min_length=1, max_length=4)] | None = None
     finalists: PositiveInt = 3
-    seed: NonNegativeInt = Field(0, lt=2**32)
+    # Apart from the usual seeds: the best trial is partly a lucky one, and its luck must not enter the base's score.
+    seed: NonNegativeInt = Field(1000, lt=2**32)
     sampler: Literal["tpe", "random"] = "tpe"
     prune: bool = True
     grace_epochs: PositiveInt | None = None
@@ -111,7 +117,7 @@ class Tracking(Section):
 class Job(Recipe):
     name: str = Field(min_length=1, max_length=200, coerce_numbers_to_str=True)
     resources: Resources = Resources()
-    seeds: tuple[Annotated[int, Field(ge=0, lt=2**32)], ...] = Field((0,), min_length=1)
+    seeds: tuple[Annotated[int, Field(ge=0, lt=2**32, strict=True)], ...] = Field((0,), min_length=1)
     search: Search | None = None
     ablate: Ablation = Ablation()
     protocols: dict[str, Changes] = Field(default_factory=dict)
@@ -141,8 +147,13 @@ class Job(Recipe):
             if metric not in objectives(self.task):
                 rule = "A search sees no test score. " * metric.startswith("test")
                 raise ValueError(f"search.metric cannot be '{metric}'. {rule}{suggest(metric, objectives(self.task))}")
-        if self.search and "data.patch_size" in self.search.space and self.task in ("segmentation", "reconstruction"):
-            raise ValueError("data.patch_size cuts the tiles and so sets the split. Ablate it instead of searching it.")
+        searched = set(self.search.space if self.search else ())
+        if "data.patch_size" in searched and self.task in ("segmentation", "reconstruction"):
+            raise ValueError("data.patch_size cuts the tiles, so its trials would have different validation data.")
+        if self.task == "reconstruction" and any(key.startswith("data.filter") for key in searched):
+            raise ValueError("data.filter changes what is reconstructed, so its trials could not be compared.")
+        if "val_loss" in self.objectives and (changing := searched & _LOSS_KEYS):
+            raise ValueError(f"{min(changing)} changes the scale of val_loss. Search for another metric.")
         return self
 
     @property
@@ -163,14 +174,17 @@ def explained(where: str) -> Iterator[None]:
         lines = []
         for fault in error.errors():
             key, message = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
-            if fault["type"] not in ("value_error", "missing"):
+            if fault["type"] not in ("value_error", "missing") and not key.startswith("tracking"):  # No passwords.
                 message += f"; got {fault['input']!r:.80}"
             lines.append(f"{key}: {message}" if key else message)
         raise InputError(f"{where}:\n  " + "\n  ".join(lines)) from None
 
 
-def apply_changes(tree: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
-    """`tree` with the dotted `changes`. Another model, scene or kind of split drops the old one's keys."""
+def apply_changes(tree: Mapping[str, Any], changes: Changes, may_have_moved: bool = False) -> dict[str, Any]:
+    """`tree` with the dotted `changes`. Another model, scene or kind of split drops the old one's keys.
+
+    With `may_have_moved`, a new path in place of a path is taken for the same scene.
+    """
     tree, current = dict(tree), flatten(tree)
     if "model.name" in current and changes.get("model.name", current["model.name"]) != current["model.name"]:
         tree["model"] = {}
@@ -179,8 +193,12 @@ def apply_changes(tree: Mapping[str, Any], changes: Changes) -> dict[str, Any]:
     named = {
         key for key in _SCENE_KEYS for changed in changes if changed.startswith(key) and changes[changed] is not None
     }
-    if named:
-        tree = assign(tree, dict.fromkeys(key for key in _SCENE_KEYS if key not in named))
+    before = {key for key in _SCENE_KEYS for old in current if old.startswith(key) and current[old] is not None}
+    renamed = {
+        key for key in ("data.name", "data.path") if str(changes.get(key, current.get(key))) != str(current.get(key))
+    }
+    if named and (named != before or renamed - ({"data.path"} if may_have_moved else set())):
+        tree = assign(tree, dict.fromkeys([*_KEYS_OF_A_SCENE * bool(before), *(set(_SCENE_KEYS) - named)]))
     return assign(tree, changes)
 
 
@@ -201,7 +219,7 @@ def _anchored(changes: Changes, folder: Path) -> Changes:
         if isinstance(value, dict):
             return {inner: anchor(f"{key}.{inner}", item) for inner, item in value.items()}
         is_path = isinstance(value, str) and (f".{key}").endswith(tuple(f".{name}" for name in _PATH_KEYS))
-        return str(folder / Path(value).expanduser()) if is_path else value
+        return str(folder / home_expanded(value)) if is_path else value
 
     return {key: anchor(key, value) for key, value in changes.items()}
 
@@ -209,7 +227,7 @@ def _anchored(changes: Changes, folder: Path) -> Changes:
 def load_job(reference: str | Path, overrides: Sequence[str] = ()) -> Job:
     """Read a job by path or shipped name. Paths in the file start at its folder; in overrides, at the current one."""
     path = locate("jobs", str(reference), Path.cwd())
-    tree = _anchored({"name": path.stem} | read_yaml(path), path.parent)
+    tree = _anchored(read_yaml(path), path.parent)
     if isinstance(tree.get("model"), str):
         tree["model"] = {"name": tree["model"]}
     changes = _anchored(dict(map(parse_override, overrides)), Path.cwd())
@@ -221,8 +239,8 @@ def load_job(reference: str | Path, overrides: Sequence[str] = ()) -> Job:
     # An empty section, as left when its lines are commented out, means its defaults.
     tree = {
         key: value
-        for key, value in apply_changes(tree, changes).items()
+        for key, value in apply_changes(tree, changes, may_have_moved=True).items()
         if value is not None or key not in Job.model_fields
     }
     with explained(f"The job {path} cannot run"):
-        return Job.model_validate(tree, context={"base": path.parent})
+        return Job.model_validate({"name": path.stem} | tree, context={"base": path.parent})

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from polsweep.data.images import LabelledImages, load_images
-from polsweep.data.labelled import load_labelled_scene
+from polsweep.data.labelled import load_labelled_scene, memory_allowance
 from polsweep.data.labels import read_integer_map
 from polsweep.data.layouts import Layout
 from polsweep.data.splits import Split, check_mask
@@ -77,25 +77,29 @@ class OrderBook:
     def __init__(self, campaign: Path) -> None:
         self._runs = campaign / "runs"
         self._made: dict[tuple[Any, ...], Any] = {}
-        self._steering: dict[str, np.ndarray] = {}
+        self._steering: Order | None = None
+        self._bytes = 0
 
-    def reserve_validation(self, order: Order) -> None:
-        """This order's validation units steer a search, so no later order on its scene is tested on them."""
-        self._steering[order.ground] = np.zeros(order.assignment.data.labels.size, bool)
-        self._steering[order.ground][order.layout.units(order.split.val)] = True
+    def withhold_from_tests(self, trial: Order) -> None:
+        """This trial's training and validation data steer a search, so no later order is tested on them."""
+        self._steering = trial
 
     def order(self, settings: RunSettings, test: bool) -> Order:
         settings = settings.buffered(settings.reach)
+        if settings.split.buffer is not None and settings.split.buffer < settings.reach:
+            raise InputError(f"Test data would leak. Set split.buffer to at least {settings.reach}.")
         # Each step's key extends the one before it.
         key: tuple[Any, ...] = (settings.task, settings.data.source().model_dump_json(), settings.wants_scattering)
-        data, ground = self._once(key, _load, settings)
+        data, ground = self._once(key, self._load, settings)
         _check_patch_size(settings, data)
         key += (settings.task != "pixel" and settings.data.patch_size,)
         layout = self._once(key, layout_of, settings, data)
         key += (settings.split.model_dump_json(),)
         regions, mask = self._once(key, _regions, settings, data, layout)
-        key += (settings.seed,)
-        assignment, withheld = self._once(key, _assign, settings, data, layout, regions, self._steering.get(ground))
+        # A trial is never tested, so nothing is withheld from it.
+        steering = self._steering if test else None
+        key += (settings.seed, steering is None)
+        assignment, withheld = self._once(key, _assign, settings, data, ground, layout, regions, steering)
         versions = {"training": RESULTS_VERSION}
         if not settings.control:
             versions["model"] = MODELS[settings.model["name"]].results_version
@@ -114,14 +118,31 @@ class OrderBook:
             self._made[key] = make(*arguments)
         return self._made[key]
 
+    def _load(self, settings: RunSettings) -> tuple[Data, str]:
+        source, is_labelled = settings.data.source(), settings.task != "reconstruction"
+        if settings.task == "image":
+            images = load_images(source)
+            return images, images.digest
+        scene = load_labelled_scene(source, settings.wants_scattering, is_labelled)
+        self._bytes += scene.values.nbytes
+        if self._bytes > 2 * memory_allowance():
+            raise InputError("The job's scenes, one for each filter, do not fit in memory. Use fewer, or a crop.")
+        return scene, _digest(scene.labels) if is_labelled else scene.digest
 
-def _load(settings: RunSettings) -> tuple[Data, str]:
-    source, is_labelled = settings.data.source(), settings.task != "reconstruction"
-    if settings.task == "image":
-        images = load_images(source)
-        return images, images.digest
-    scene = load_labelled_scene(source, settings.wants_scattering, is_labelled)
-    return scene, _digest(scene.labels) if is_labelled else scene.digest
+
+def _steered(trial: Order, settings: RunSettings, data: Data, ground: str) -> np.ndarray:
+    """A flat mask of the units of `data` that cover source pixels which the `trial` trained or validated on."""
+    theirs, ours, marked = trial.settings.data, settings.data, np.zeros(data.labels.shape, bool)
+    units = trial.layout.units(np.concatenate([trial.split.train, trial.split.val]))
+    if ground == trial.ground:
+        marked.ravel()[units] = True
+    elif marked.ndim == 2 and (theirs.name, theirs.path, theirs.simulate) == (ours.name, ours.path, ours.simulate):
+        rows, columns = np.divmod(units, trial.assignment.data.labels.shape[1])
+        for down, across in np.ndindex(*theirs.multilook):
+            stored = np.column_stack([rows, columns]) * theirs.multilook + (down, across) + theirs.corner
+            places = (stored - ours.corner) // ours.multilook
+            marked[*places[((places >= 0) & (places < marked.shape)).all(1)].T] = True
+    return marked.ravel()
 
 
 def _check_patch_size(settings: RunSettings, data: Data) -> None:
@@ -139,10 +160,10 @@ def _regions(settings: RunSettings, data: Data, layout: Layout) -> tuple[np.ndar
 
 
 def _assign(
-    settings: RunSettings, data: Data, layout: Layout, regions: np.ndarray | None, steering: np.ndarray | None
+    settings: RunSettings, data: Data, ground: str, layout: Layout, regions: np.ndarray | None, trial: Order | None
 ) -> tuple[Assignment, str | None]:
     split, withheld = layout.draw(regions, settings.split, settings.seed), None
-    if steering is not None and (steered := layout.touches(split.test, steering)).any():
+    if trial and (steered := layout.touches(split.test, _steered(trial, settings, data, ground))).any():
         split, withheld = replace(split, test=split.test[~steered]), _digest(split.test[steered])
     advice = {
         "blocks": f"The labels lie too close together for blocks {settings.split.buffer} pixels apart. "

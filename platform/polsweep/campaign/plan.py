@@ -35,8 +35,10 @@ class Plan:
         corners = {repr(point): point for point in self._corners()}
         variants = [self._variant(point, None) for point in corners.values()]
         self._check_space(list(zip(corners.values(), variants, strict=True)))
-        singles = [point for point in corners.values() if self._is_single(point)]
-        variants += [self._variant(*each) for each in product(singles, [None, *self.arms], self.protocols)]
+        # Patch size and filter add up to the footprint, so they are tried together under every arm and protocol.
+        self.data_points = list(self._data_points())
+        points = [point for point in corners.values() if self._is_single(point)] + self.data_points
+        variants += [self._variant(*each) for each in product(points, [None, *self.arms], self.protocols)]
         variants += [each.model_copy(update={"control": name}) for each in variants for name in job.controls]
         self._set_buffer([variant for variant in variants if variant.split.kind == "blocks"])
 
@@ -75,6 +77,11 @@ class Plan:
                         wanted = {other: allowed[0] for other, allowed in needs if other in self.space} | wanted
                 point = self.point(lambda key, _, wanted=wanted: wanted.get(key, self._base_keys.get(key)))  # type: ignore[misc]
                 yield {key: value for key, value in point.items() if key in wanted}
+
+    def _data_points(self) -> Iterator[Changes]:
+        keys = [key for key in self.space if key.startswith("data.")]
+        for values in product(*(self.space[key].probes() for key in keys)) if keys else ():
+            yield dict(zip(keys, values, strict=True))
 
     def _is_single(self, point: Changes) -> bool:
         conditions = {other for key in point for other in self.space[key].when}

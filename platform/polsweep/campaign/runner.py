@@ -37,10 +37,12 @@ class Campaign:
         self.cpus = available_cpus()
         place(plan, self.cpus, gpus=None)
         self.book = OrderBook(self.folder)
-        base = self.book.order(plan.settings({}, None, job.seeds[0]), test=True)
         if job.search:
-            _check_searchable(base, job.objectives)
-            self.book.reserve_validation(base)
+            trials = [
+                self.book.order(plan.settings(point, None, job.search.seed), False) for point in [{}, *plan.data_points]
+            ]
+            _check_searchable(trials[0], job.objectives)
+            self.book.withhold_from_tests(trials[0])
         # With a search, these stand in for the arms, which start from its winner.
         self.orders = {
             (protocol, arm or BASE): [

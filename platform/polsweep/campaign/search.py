@@ -40,13 +40,10 @@ class Study:
         grace = search.grace_epochs or max(1, plan.job.train.epochs // search.reduction**2)
         asha = optuna.pruners.SuccessiveHalvingPruner(min_resource=grace, reduction_factor=search.reduction)
         # More trials or finalists continue a study; any other change starts one.
-        name = fingerprint(
-            [
-                make_order({}).run_id,
-                self._objectives,
-                search.model_dump(mode="json", exclude={"trials", "finalists", "metric"}),
-            ]
-        )
+        # A run's name leaves out keys that only some trials use, so the whole sections count too.
+        sections = plan.job.model_dump(mode="json", include={"model": True, "train": True, "data": {"amplitude_range"}})
+        settings = search.model_dump(mode="json", exclude={"trials", "finalists", "metric"})
+        name = fingerprint([make_order({}).run_id, sections, self._objectives, settings])
         storage = optuna.storages.RDBStorage(sqlite_url(campaign / "optuna.db"))
         self._study = optuna.create_study(
             storage=storage,
@@ -55,6 +52,7 @@ class Study:
             directions=["maximize" if sign(name) > 0 else "minimize" for name in self._objectives],
             pruner=asha if search.prune else optuna.pruners.NopPruner(),
         )
+        self.name = name
         study_id = storage.get_study_id_from_name(name)
         self._reopen = lambda number: Trial(
             self._study, storage.get_trial_id_from_study_id_trial_number(study_id, number)

@@ -1,9 +1,9 @@
 """A search space: for each dotted key, choices or a range, perhaps only under a condition."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from polsweep.dotted import flatten, leaves
 from polsweep.section import Section
@@ -19,7 +19,7 @@ class Dimension(Section):
     high: float | None = None
     log: bool = False
     step: float | None = None
-    when: dict[str, tuple[Any, ...]] = {}  # noqa: RUF012 (pydantic copies defaults)
+    when: dict[str, Annotated[tuple[Any, ...], Field(min_length=1)]] = Field(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod

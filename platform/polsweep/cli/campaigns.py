@@ -56,6 +56,8 @@ def run(
     if failed := [record for record in results.records if record.status == "failed"]:
         typer.echo(f"{failed[0].name} failed: {failed[0].reason}\nThe same command tries failed runs again.", err=True)
         sys.exit(1)
+    if not results.showcase():
+        sys.exit(1)
 
 
 @commands.command()

@@ -40,7 +40,12 @@ def findings(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
             sentences.append(f"{opening}: {listed(arms)}.")
     for note, group in effects[effects["verdict"].isin([NO_VERDICT, "identical"])].groupby("note", sort=False):
         sentences.append(f"No verdict for {listed(map(title, group.to_dict('records')))}: {note}.")
-    return sentences or ["No arm has a finished run."]
+    if not any(results.finished(base) for base in manifest.bases().values()):
+        searched = manifest.trials and manifest.complete
+        sentences.insert(
+            0, "The search found no winner, so nothing was ablated." if searched else "The base has no finished run."
+        )
+    return sentences
 
 
 def _leak_sentence(leak: dict[Any, Any], nearest: list[dict[Any, Any]]) -> str:
@@ -65,6 +70,13 @@ def cautions(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
         sentences.append(f"{counts[status]} run(s) {status}, and are in no mean.")
     if runs["cut_short"].any():
         sentences.append(f"A time limit cut {runs['cut_short'].sum()} run(s) short; their arms are marked †.")
+    if not results.manifest.job and len(results.manifest.bases()) > 1:
+        sentences.append("Arms on different scenes or kinds of split are listed, but not set against one another.")
+    for arm in results.manifest.arms:
+        for run in results.runs(arm)[: arm.stage != "control"]:
+            if (asked := run.settings.get("split.train")) and run.config["train_share"] < 0.8 * asked:
+                got = f"{run.config['train_share']:.1%} of the labels, not the {asked:.1%} asked for"
+                sentences.append(f"{arm.title} trains on {got}: the training region holds no more.")
     consequences = {
         "train": "so no model can predict them",
         "val": "so they steer no choice",

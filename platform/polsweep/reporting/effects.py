@@ -23,6 +23,14 @@ def _scores(arm: list[Record], base: list[Record]) -> tuple[Scores, Scores]:
     return Scores(sums[: len(arm)], counts[: len(arm)]), Scores(sums[len(arm) :], counts[len(arm) :])
 
 
+def _test_of(record: Record) -> str:
+    """What decides the test data. Another training share is allowed, so that sampling rates can be compared."""
+    settings = record.config["settings"]
+    tiles = settings["task"] in ("segmentation", "reconstruction") and settings["data"]["patch_size"]
+    split = {key: value for key, value in settings["split"].items() if key != "train"}
+    return repr([split, record.config["checksums"].get("mask"), tiles])
+
+
 def _obstacle(results: Results, arm: Arm, base: Arm, pairs: list[tuple[Record, Record]]) -> str | None:
     """Why the arm cannot be judged, if it cannot."""
     runs = results.runs(arm) + results.runs(base)
@@ -34,6 +42,10 @@ def _obstacle(results: Results, arm: Arm, base: Arm, pairs: list[tuple[Record, R
         return "a time limit cut its or the base's runs short"
     if len({record.config["ground"] for record in runs}) > 1:
         return "it has another scene or other labels"
+    if len({_test_of(record) for record in runs}) > 1:
+        return "it is tested on other data, since its split (or the split's buffer) or its tiles differ"
+    if results.metric == "mse" and len({str(record.settings.get("data.amplitude_range")) for record in runs}) > 1:
+        return "its amplitude range puts its MSE on another scale"
     if len(pairs) < 2:
         return "one seed cannot show how much results vary" if pairs else "it shares no seed with the base"
     if any(len(record.result.by_cell["group"]) < 2 for record in runs if record.result and record.result.by_cell):
@@ -56,8 +68,8 @@ def effect_rows(results: Results) -> list[dict[str, Any]]:
         row |= {"seeds": len(pairs), "verdict": NO_VERDICT, "note": _obstacle(results, arm, base, pairs)}
         if pairs and all(ours.config["ground"] == theirs.config["ground"] for ours, theirs in pairs):
             row["effect"] = float(np.mean([ours.metrics[metric] - theirs.metrics[metric] for ours, theirs in pairs]))
-        if arm.same_as:
-            row |= {"verdict": "identical", "note": f"its settings are those of {arm.same_as}"}
+        if arm.run_ids == base.run_ids:
+            row |= {"verdict": "identical", "note": "its settings are the base's"}
         elif pairs and all(ours.metrics == theirs.metrics for ours, theirs in pairs):
             row |= {"verdict": "identical", "note": "its changes made no difference at all to the results"}
         elif row["note"] is None:

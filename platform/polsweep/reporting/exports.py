@@ -3,15 +3,17 @@
 import re
 
 import pandas as pd
+from pylatexenc.latexencode import UnicodeToLatexEncoder
 
 from polsweep.reporting.printed import Printed
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", "\n": " ", "\r": " ", "–": "--"}
-    | {"±": r"$\pm$", "−": "$-$", "κ": r"$\kappa$", "α": r"$\alpha$", "ℓ": r"$\ell$", "°": r"$^\circ$", "†": r"\dag{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", "\n": " ", "\r": " ", "−": "$-$"}
+    | {mark: f"$^{digit}$" for digit, mark in enumerate("⁰¹²³⁴⁵⁶⁷⁸⁹")}
 )
+_BEYOND_ASCII = UnicodeToLatexEncoder(non_ascii_only=True, unknown_char_warning=False)
 _ROWS_ON_A_PAGE = 40
 
 
@@ -34,14 +36,18 @@ def _markdown_text(text: str) -> str:
     return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.splitlines()))
 
 
+def _latex_text(text: str) -> str:
+    return _BEYOND_ASCII.unicode_to_latex(text.translate(_LATEX))
+
+
 def as_latex(table: Printed) -> str:
     """For \\input, with the packages booktabs, graphicx and longtable. A table too wide for the page is scaled."""
 
     def line(cells: list[str]) -> str:
-        return " & ".join(cell.translate(_LATEX) for cell in cells) + " \\\\\n"
+        return " & ".join(map(_latex_text, cells)) + " \\\\\n"
 
     columns = "".join("l" if column in table.text else "r" for column in range(len(table.header)))
-    caption = f"\\caption{{{table.caption.translate(_LATEX)}}}"
+    caption = f"\\caption{{{_latex_text(table.caption)}}}"
     head, body = f"\\toprule\n{line(table.header)}\\midrule\n", "".join(map(line, table.rows)) + "\\bottomrule\n"
     if len(table.rows) > _ROWS_ON_A_PAGE:
         return f"\\begin{{longtable}}{{{columns}}}\n{caption} \\\\\n{head}\\endhead\n{body}\\end{{longtable}}\n"

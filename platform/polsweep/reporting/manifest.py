@@ -48,9 +48,10 @@ class Arm:
 
 @dataclass(frozen=True)
 class Choice:
-    """Which finalist won, on which seeds. Finalists are named by the run of their trial."""
+    """Which finalist of a study won, on which seeds. Finalists are named by the run of their trial."""
 
     winner: str
+    study: str
     finalists: list[str]
     seeds: list[int]
 

@@ -40,7 +40,10 @@ def _sections(results: Results, tables: dict[str, pd.DataFrame], umap: bool) -> 
         ],
         "Effects": chain(arms.forest(results, effects), [printed.effects(results, effects)]),
         "Leakage": chain([printed.leakage(tables["leakage"])], arms.by_distance(results, tables["distances"])),
-        "Search": chain(search.search(results.manifest, tables), [printed.trials(results, tables["trials"])]),
+        "Search": chain(
+            search.search(results.manifest, tables),
+            [printed.trials(results, tables["trials"]), printed.importance(tables["importance"])],
+        ),
         "Training": chain(arms.curves(results, tables["epochs"]), [printed.troubles(tables["runs"])]),
         "Maps and errors": chain(classes.confusions(results), classes.maps(results)),
         "Reconstruction": reconstruction.reconstructions(run) if run else (),

@@ -145,6 +145,11 @@ def trials(results: Results, table: pd.DataFrame) -> Printed:
     return Printed("trials", "trials", caption, header, rows, (1,))
 
 
+def importance(table: pd.DataFrame) -> Printed:
+    rows = [[row["key"], number(100 * row["importance"])] for row in table.to_dict("records")]
+    return Printed("importance", "importance", "The importance of each searched key.", ["Key", "Share (%)"], rows)
+
+
 def troubles(runs: pd.DataFrame) -> Printed:
     troubled = runs[runs["status"].isin(["diverged", "failed"]) | runs["cut_short"]].to_dict("records")
     rows = [[row["run_id"], title(row), str(row["seed"]), row["status"], row["reason"]] for row in troubled]

@@ -52,7 +52,7 @@ class Results:
 def side_by_side(campaigns: Sequence[Path]) -> Results:
     """Several campaigns' arms as one set, without their searches.
 
-    Protocols with the same scene and split merge, so that their arms are all set against the first one's base.
+    Protocols of the same name, scene and kind of split merge, so that their arms are all set against the first one's base.
     """
     every = [Results.read(campaign) for campaign in campaigns]
     if len({results.manifest.task for results in every}) > 1:
@@ -72,8 +72,7 @@ def side_by_side(campaigns: Sequence[Path]) -> Results:
         for protocol, base in results.manifest.bases().items():
             if not (runs := results.runs(base)):
                 continue
-            config = runs[0].config
-            setting = repr([config["ground"], config["settings"]["split"], config["checksums"].get("mask")])
+            setting = repr([protocol, runs[0].config["ground"], runs[0].settings["split.kind"]])
             shared = protocols.setdefault(setting, f"{label}, {protocol}" if protocols else MAIN)
             for arm in (arm for arm in results.manifest.arms if arm.protocol == protocol):
                 twin = next((other.name for other in merged.arms if other.run_ids == arm.run_ids), None)

@@ -33,7 +33,8 @@ def survey(settings: RunSettings, assignment: Assignment, layout: Layout) -> dic
             "median_distance": float(np.median(apart)),
         }
     items = {part: len(members) for part, members in vars(assignment.split).items()}
-    return {"items": items, "missing": missing, "leakage": leakage}
+    share = len(units["train"]) / np.count_nonzero(data.labels >= 0)
+    return {"items": items, "train_share": share, "missing": missing, "leakage": leakage}
 
 
 def scene_maps(assignment: Assignment, layout: Layout) -> dict[str, np.ndarray]:

@@ -139,6 +139,11 @@ class Mirror:
     def _put_run(self, record: Record, unfinished: str) -> None:
         tags = _arm_tags(record.arm) | {"level": "run", "run_id": record.run_id, "status": record.status}
         tags |= {"reason": record.reason or "", "trial": str(record.trial or "")}
+        earlier = self._known.get(record.run_id)
+        if earlier and not record.shows("test") and any(name.startswith("test_") for name in earlier.metrics):
+            # A former finalist is a trial again, and MLflow cannot take a metric back.
+            self._tag(self._node(record.run_id, record.name, {}), {_KEY_TAG: f"retired:{earlier.id}"})
+            self._client.delete_run(self._known.pop(record.run_id).id)
         known = self._node(record.run_id, record.name, tags | {_PARENT_TAG: self._arm(record.arm).id})
         now, logged = _milliseconds(), int(known.metrics.get("epochs", 0))
         # The series have a prefix because MLflow shows a key's last step, and a run's scores are of its kept epoch.

@@ -62,6 +62,11 @@ class DataSettings(SceneSource):
             raise ValueError("'amplitude_range' is [lowest, highest].")
         return self
 
+    @property
+    def corner(self) -> tuple[int, ...]:
+        """The row and column of the stored scene at which the crop starts."""
+        return tuple((span or (0,))[0] for span in ((self.crop.rows, self.crop.columns) if self.crop else (None, None)))
+
     def source(self) -> SceneSource:
         return SceneSource(**{name: getattr(self, name) for name in SceneSource.model_fields})
 
@@ -81,6 +86,12 @@ class TrainSettings(Section):
     class_weights: Literal["none", "balanced"] = "none"
     temperature: Temperature = Temperature()
     keep: Literal["best", "lowest-loss", "last"] = "best"
+
+    @model_validator(mode="after")
+    def _check_warmup(self) -> Self:
+        if self.warmup_epochs >= self.epochs:
+            raise ValueError("'warmup_epochs' must be fewer than 'epochs'.")
+        return self
 
 
 class Recipe(Section):
