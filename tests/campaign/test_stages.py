@@ -123,7 +123,7 @@ def test_any_validation_metric_and_cost_can_be_an_objective(tmp_path):
         trials["pareto"].tolist()
         == (trials["val_cameron_oa"] > trials["val_cameron_oa"].cummax().shift(fill_value=-1)).tolist()
     )
-    assert tables["summary"].at[0, "val_cameron_oa_mean"] == trials["val_cameron_oa"].max()
+    assert tables["runs"].at[0, "model.width"] == trials.set_index("model.width")["val_cameron_oa"].idxmax()
 
 
 def test_a_second_driver_is_refused(copy):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from polsweep.data.normalization import Normalization
-from polsweep.data.patches import gather_patches
+from polsweep.data.patches import gather_patches, scramble
 
 
 @given(st.integers(1, 12), st.integers(1, 12), st.integers(1, 17))
@@ -45,3 +45,16 @@ def test_calibration_does_not_matter_and_bad_pixels_stay_finite(kind, scale):
     torch.testing.assert_close(out, Normalization.fit(kind, t)(probe), atol=1e-4, rtol=1e-4)
     assert out.isfinite().all()
     assert not out[-1].any()
+
+
+@pytest.mark.parametrize("size", [4, 5])
+def test_turns_are_the_eight_symmetries_about_the_pixel(size):
+    image = torch.arange(81).view(9, 9, 1)
+    turned = gather_patches(image, torch.full((8,), 40), size, torch.arange(8))[..., 0]
+    scenes = [scene.rot90(quarter) for scene in (image[..., 0], image[..., 0].T) for quarter in range(4)]
+    assert sorted(turned.tolist()) == sorted(scene[2 : 2 + size, 2 : 2 + size].tolist() for scene in scenes)
+
+
+def test_scrambling_is_even_for_regular_items_and_changes_with_the_key():
+    first, second = (scramble(64 * torch.arange(8000), key) % 8 for key in (0, 1))
+    assert torch.bincount(8 * first + second, minlength=64).min() > 80

@@ -101,3 +101,14 @@ def test_a_side_that_is_no_multiple_of_size_multiple_breaks_it(tiles):
     model = build("unet", z, {"sampling": "aps"})
     assert consistency(model, z[..., :24, :])[1] < 1e-5
     assert consistency(model, z[..., :28, :])[1] > 1e-3
+
+
+@pytest.mark.parametrize("domain", ["complex", "real"])
+def test_a_scorer_that_rates_all_phases_alike_stays_equivariant(domain):
+    torch.manual_seed(0)
+    model = create_model("unet", in_channels=2, num_classes=3, domain=domain, width=4, depth=2).eval()
+    for sampler in model.encoder.samplers:
+        for parameter in sampler.scorer.parameters():
+            torch.nn.init.zeros_(parameter)
+    z = torch.randn(4, 2, 16, 16, dtype=torch.complex64)
+    torch.testing.assert_close(model(z.roll((1, 3), (2, 3))), model(z).roll((1, 3), (2, 3)))

@@ -55,13 +55,18 @@ class FixedSampler(Sampler):
         return from_parts(crop(x.permute(0, 2, 3, 1), *size), z.is_complex())
 
 
+def _energies(x: Tensor) -> Tensor:
+    """The float64 (N, 4) squared norms of the phases of real (N, H, W, channels)."""
+    # Pixels are summed in float64, so that their order, which a shift changes, cannot change a choice.
+    energy = torch.linalg.vector_norm(x.detach(), dim=3, keepdim=True).double().square()
+    return as_phases(energy).sum((3, 4, 5)).flatten(1)
+
+
 class AdaptiveSampler(Sampler):
     """APS: the phase of largest L2 norm."""
 
     def select(self, x: Tensor, is_complex: bool) -> Tensor:
-        # Pixels are summed in float64, so that their order, which a shift changes, cannot change the choice.
-        energy = torch.linalg.vector_norm(x.detach(), dim=3, keepdim=True).double().square()
-        return F.one_hot(as_phases(energy).sum((3, 4, 5)).flatten(1).argmax(1), 4)
+        return F.one_hot(_energies(x).argmax(1), 4)
 
 
 class LearnedSampler(Sampler):
@@ -84,7 +89,9 @@ class LearnedSampler(Sampler):
         scores = self.projection.pooled(ratings).unflatten(0, (len(x), 4))
         logits = self.projection.combine(scores.detach())
         if not self.training:
-            return F.one_hot(logits.argmax(1), 4)
+            # A scorer with dead units is linear, and rates low-passed phases all alike. Their norms then decide.
+            is_best = logits == logits.amax(1, keepdim=True)
+            return F.one_hot(torch.where(is_best, _energies(x), -1).argmax(1), 4)
         self.entropy_sum = self.entropy_sum + torch.special.entr(logits.softmax(1)).sum()
         self.samples += len(x)
         noisy = scores - torch.empty_like(scores).exponential_().log()

@@ -76,7 +76,8 @@ def effect_rows(results: Results) -> list[dict[str, Any]]:
             judged.append((row, _scores([ours for ours, _ in pairs], [theirs for _, theirs in pairs])))
     for row, scores in judged:
         effect = paired_effect(*scores, comparisons=len(judged))
-        row |= {"low": effect.estimate - effect.margin, "high": effect.estimate + effect.margin}
+        most = 100 if results.metric == "oa" else np.inf  # With two seeds, an interval can exceed what is possible.
+        row |= {"low": max(effect.estimate - effect.margin, -most), "high": min(effect.estimate + effect.margin, most)}
         row |= {"cells": scores[0].sums.shape[1], "seeds_needed": effect.seeds_needed}
         if effect.resolved:
             row["verdict"] = "better" if effect.estimate * sign(metric) > 0 else "worse"

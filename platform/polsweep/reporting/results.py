@@ -52,7 +52,7 @@ class Results:
 def side_by_side(campaigns: Sequence[Path]) -> Results:
     """Several campaigns' arms as one set, without their searches.
 
-    Protocols of the same name, scene and kind of split merge, so that their arms are all set against the first one's base.
+    Protocols of the same name, scene and kind of split merge, so that their arms share the first one's base.
     """
     every = [Results.read(campaign) for campaign in campaigns]
     if len({results.manifest.task for results in every}) > 1:

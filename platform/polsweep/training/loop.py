@@ -100,7 +100,8 @@ class Run:
         train, task = self.settings.train, self.task
         generator = np.random.default_rng([self.settings.seed, number])
         items = task.tensor(generator.permutation(self.assignment.split.train))
-        torch.manual_seed(int(generator.integers(2**32)) + workers.rank())
+        key = int(generator.integers(2**32))
+        torch.manual_seed(key + workers.rank())
         applied = {"lr": train.lr * lr_factor(train.schedule, number, train.epochs, train.warmup_epochs)}
         for group in self.optimizer.param_groups:
             group["lr"] = applied["lr"]
@@ -111,7 +112,7 @@ class Run:
         running = torch.zeros((), dtype=torch.float64, device=task.device)
         for batch in items.split(train.batch_size):
             self.optimizer.zero_grad()
-            compute_loss = partial(task.summed_loss, self.replicated, workers.own_share(batch))
+            compute_loss = partial(task.summed_loss, self.replicated, workers.own_share(batch), key)
             loss, self.memory = (
                 (compute_loss(), self.memory) if self.memory else probes.with_memory(compute_loss, self.model)
             )

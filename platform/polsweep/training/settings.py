@@ -83,6 +83,7 @@ class TrainSettings(Section):
     loss: Literal["poly", "ce", "mse", "focal"] = "poly"
     poly_epsilon: float = Field(1.0, ge=-1)
     focal_gamma: float = Field(3.0, ge=0)
+    flips: bool = False
     class_weights: Literal["none", "balanced"] = "none"
     temperature: Temperature = Temperature()
     keep: Literal["best", "lowest-loss", "last"] = "best"
@@ -209,6 +210,7 @@ class RunSettings(Recipe):
             "poly_epsilon": train.loss == "poly",
             "focal_gamma": train.loss == "focal",
             "class_weights": self.task != "reconstruction",
+            "flips": self.task == "pixel",
             "temperature": self.model_options.uses_temperature,
         }
         values = train.model_dump(exclude_none=True) | {"temperature": train.temperature.used()}

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from polsweep.data.patches import scramble
 from polsweep.training.settings import RunSettings
 
 SHIFT_KINDS = ("circular", "cropped")
@@ -31,9 +32,7 @@ def shifted_outputs(
         side = max(size - _LARGEST_SHIFT, 0) // multiple * multiple or max(3 * size // 4, 1)
         largest = max(min(_LARGEST_SHIFT, size - side, side - 1), 1)
         outputs = model(inputs[..., :side, :side])
-    # Neighbouring tiles' indices differ by a round number, so they are scrambled first.
-    scrambled = items % 65_521 * 40_503 % 65_521
-    shifts = 1 + torch.stack([scrambled, scrambled // _LARGEST_SHIFT], dim=1) % largest
+    shifts = 1 + torch.stack([scramble(items, axis) for axis in (0, 1)], dim=1) % largest
     moved = model(_rolled(inputs, -shifts)[..., :side, :side])
     if moved.ndim == 2:
         return outputs, moved, torch.ones_like(items, dtype=torch.bool)

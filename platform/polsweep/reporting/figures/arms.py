@@ -82,7 +82,7 @@ def curves(results: Results, epochs: pd.DataFrame) -> Iterator[Plot]:
     if entropies := [name for name in rows.columns if name.startswith("entropy_")]:
         rows = rows.assign(entropy=rows[entropies].mean(axis=1))
     wanted = {"train_loss": label("train_loss"), f"val_{results.metric}": label(f"val_{results.metric}")}
-    wanted |= {"temperature": "Gumbel temperature", "entropy": "selection entropy, mean of levels"}
+    wanted |= {"temperature": "Gumbel temperature", "entropy": "selection entropy"}
     columns = [name for name in wanted if name in rows and rows[name].notna().any()]
     if not columns:
         return

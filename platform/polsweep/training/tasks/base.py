@@ -65,7 +65,8 @@ class Task(ABC):
         return self.predictor.batches(workers.own_share(self.tensor(indices)))
 
     @abstractmethod
-    def summed_loss(self, model: nn.Module, items: Tensor) -> Tensor: ...
+    def summed_loss(self, model: nn.Module, items: Tensor, key: int) -> Tensor:
+        """The training loss. `key` differs from epoch to epoch, and seeds any augmentation."""
 
     @abstractmethod
     def evaluate(self, indices: np.ndarray, thorough: bool) -> Evaluation:

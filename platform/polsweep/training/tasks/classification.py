@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from polsweep.data.images import LabelledImages
-from polsweep.data.patches import gather_patches
+from polsweep.data.patches import gather_patches, scramble
 from polsweep.training import workers
 from polsweep.training.losses import balanced_weights, classification_loss, probabilities
 from polsweep.training.metrics import Evaluation, classified
@@ -19,7 +19,7 @@ from polsweep.training.tasks.base import Task
 class SegmentationTask(Task):
     """Its methods serve the other two as well, for which `units` has no spatial axes."""
 
-    def summed_loss(self, model: nn.Module, items: Tensor) -> Tensor:
+    def summed_loss(self, model: nn.Module, items: Tensor, key: int) -> Tensor:
         return self._summed_loss(model(self.inputs(items)), items)
 
     @torch.no_grad()
@@ -62,6 +62,12 @@ class SegmentationTask(Task):
 
 
 class PixelTask(SegmentationTask):
+    def summed_loss(self, model: nn.Module, items: Tensor, key: int) -> Tensor:
+        patches = gather_patches(
+            self.values, items, self.size, scramble(items, key) if self.settings.train.flips else None
+        )
+        return self._summed_loss(model(self.predictor.prepare(patches)), items)
+
     def patches(self, items: Tensor) -> Tensor:
         return gather_patches(self.values, items, self.size)
 

@@ -23,7 +23,7 @@ _PICTURED_TILES = 4
 
 
 class ReconstructionTask(Task):
-    def summed_loss(self, model: nn.Module, items: Tensor) -> Tensor:
+    def summed_loss(self, model: nn.Module, items: Tensor, key: int) -> Tensor:
         inputs = self.inputs(items)
         return (power(model(inputs) - inputs).mean(1) * self._valid(items)).sum()
 
