@@ -9,7 +9,7 @@ search:
   space:
     model.grid_size: {low: 3, high: 10}
     model.kernel_size: [1, 3, 5]
-    train.lr: {low: 3e-4, high: 1e-2, log: true}
+    train.lr: {low: 5e-4, high: 2e-2, log: true}
 ablate:
   arms:
     real-cnn: {model.layer: conv, model.domain: real, model.block: plain}

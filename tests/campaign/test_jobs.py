@@ -137,7 +137,7 @@ def test_a_run_is_named_by_what_decides_its_result(tmp_path):
     assert name == "7298bd05c0fe7cf9", (
         "Stored campaigns would train again. A new setting must be left out while it is unset."
     )
-    same = [{"name": "other"}, {"resources.cpus": 1}, {"model.grid_size": 9}, {"train.weight_decay": 0.01}]
+    same = [{"name": "other"}, {"resources.cpus": 1}, {"model.grid_size": 9}, {"train.weight_decay": 0.2}]
     assert {run_id(tmp_path / "elsewhere", changes) for changes in same} == {name}
     other = [
         {"seeds": [1]},

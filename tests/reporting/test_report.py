@@ -118,8 +118,8 @@ def test_one_seed_gives_no_verdict_and_a_missing_class_is_named(tmp_path):
 def test_leakage_side_by_side(study):
     overlap = study[1]["leakage"].query("arm == 'base'").set_index("protocol")["overlap"]
     assert overlap["main"] == 0
-    # A patch of 4 overlaps one whose centre is among its 7 × 7 neighbours, each of which trains with 2%.
-    assert overlap["paper"] == pytest.approx(100 * (1 - 0.98**41), abs=10)
+    # A patch of 4 overlaps one whose centre is among its 9 × 9 neighbours; about 64 have labels, and 2% train.
+    assert overlap["paper"] == pytest.approx(100 * (1 - 0.98**64), abs=10)
 
 
 def test_the_page_opens_offline_and_names_stay_text(study):

@@ -42,7 +42,7 @@ split:
   train: {train:.2g}   # the share of each class's labelled pixels{test}
 
 model: {{name: cv-cpkan, grid_size: 5, kernel_size: 3}}
-train: {{epochs: 30, lr: 0.001, batch_size: 32, loss: poly}}
+train: {{epochs: 30, lr: 0.004, batch_size: 32, loss: poly}}
 seeds: [0, 1, 2]
 
 # Search on validation scores, then run the finalists on every seed:

@@ -26,6 +26,8 @@ def survey(settings: RunSettings, assignment: Assignment, layout: Layout) -> dic
     leakage = {}
     if distances is not None:
         side = settings.window if isinstance(data, LabelledScene) else settings.data.patch_size or min(data.shape)
+        # Flipped, a patch of even size reaches one pixel further on its other side.
+        side += settings.task == "pixel" and settings.train.flips and side % 2 == 0
         apart = distances[units["test"]]
         leakage = {
             "overlap": 100 * float(np.mean(apart < side + 2 * settings.data.filter_radius)),

@@ -38,9 +38,10 @@ class TaskDefaults:
 
 
 _INPUTS, _TILE_LOSSES = ("log", "zscore", "log-amplitude"), ("focal", "ce", "poly", "mse")
+_PIXEL_TRAINING = {"lr": 4e-3, "weight_decay": 0.2, "flips": True}
 _TILE_TRAINING = {"batch_size": 16, "keep": "lowest-loss", "clip_norm": 2.5, "class_weights": "balanced"}
 TASKS = {
-    "pixel": TaskDefaults("cv-cpkan", 16, _INPUTS, ("poly", "ce", "mse", "focal"), {}),
+    "pixel": TaskDefaults("cv-cpkan", 16, _INPUTS, ("poly", "ce", "mse", "focal"), _PIXEL_TRAINING),
     "image": TaskDefaults("resnet", None, ("log-amplitude", "zscore"), _TILE_LOSSES, _TILE_TRAINING),
     "segmentation": TaskDefaults("unet", 64, _INPUTS, _TILE_LOSSES, _TILE_TRAINING),
     "reconstruction": TaskDefaults(
