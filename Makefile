@@ -19,7 +19,7 @@ demo: install
 	$(BIN)/polsweep run quickstart
 
 test: .venv/.installed-dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: .venv/.installed-dev
 	$(BIN)/pytest -m slow

@@ -18,6 +18,7 @@ import pytest
 import torch
 
 from campaigns import assert_mlflow_agrees, run_job, write_job
+from polsweep.campaign.placement import available_cpus
 from polsweep.training.checkpoint import load_predictor
 
 COMMAND = [str(Path(sys.executable).with_name("polsweep")), "run", "job.yaml", "--out", "out"]
@@ -50,7 +51,7 @@ def wait_for(condition, driver):
     return found
 
 
-@pytest.mark.skipif(psutil.cpu_count() < 2, reason="needs two CPUs")
+@pytest.mark.skipif(available_cpus() < 2, reason="needs two CPUs")
 def test_a_ddp_campaign_stays_on_this_machine_and_equals_one_worker(tmp_path):
     search = {"space": {"train.lr": {"low": 1e-4, "high": 1e-2, "log": True}}, "trials": 4, "finalists": 1}
     changes = {"model": {}, "search": search, "ablate.arms": {"wild": {"train.lr": 1e37}}}
@@ -84,7 +85,7 @@ def test_a_campaign_outlives_a_dead_worker_a_failing_run_and_ctrl_c(tmp_path):
     arms = {"endless": {"train.epochs": 10_000}, "broken": {"train.lr": 0.5}}
     with pytest.raises(KeyboardInterrupt):
         run_job(tmp_path, {"ablate.arms": arms}, stop_after=0)
-    write_job(tmp_path, {"ablate.arms": arms, "resources.cpus": len(psutil.Process().cpu_affinity())})
+    write_job(tmp_path, {"ablate.arms": arms, "resources.cpus": available_cpus()})
     manifest = json.loads((tmp_path / "out/campaign.json").read_text())
     folders = {arm["name"]: tmp_path / "out/runs" / arm["run_ids"][0] for arm in manifest["arms"]}
     (folders["broken"] / "resume.pt").write_bytes(b"damaged")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from polsweep.reporting import conclusion, printed
@@ -16,7 +16,7 @@ _MOST_COLUMNS, _MOST_ROWS = 5, 30
 
 def print_summary(results: Results, tables: dict[str, pd.DataFrame], report: Path, console: Console) -> None:
     scores = printed.scores(results, tables["summary"])
-    table = Table(*scores.header[:_MOST_COLUMNS], box=box.SIMPLE_HEAD)
+    table = Table(*(Column(name, overflow="fold") for name in scores.header[:_MOST_COLUMNS]), box=box.SIMPLE_HEAD)
     for row in scores.rows[:_MOST_ROWS]:
         table.add_row(*map(Text, row[:_MOST_COLUMNS]))
     console.print(table)

@@ -71,7 +71,7 @@ def by_distance(results: Results, distances: pd.DataFrame) -> Iterator[Plot]:
         axis.set_title(plain(protocol) if len(protocols) > 1 else "")
     legend(figure, list(lines), list(lines.values()))
     caption = (
-        "Test score against the distance to training data. A score that falls with distance may owe much to position."
+        "Test score against the distance to training data. A score that worsens with distance may owe much to position."
     )
     yield Plot("distance", caption, figure)
 

@@ -51,7 +51,7 @@ def _tiles(run: Record, arrays: dict[str, np.ndarray], views: list[str]) -> Plot
             )
             show(axis, image, f"{_TITLES[name]}, {side}")
         keys |= dict(zip(*_CLASSES[name], strict=True)) if name in _CLASSES else {}
-    legend(figure, list(keys), list(keys.values()), 7)
+    legend(figure, list(keys), list(keys.values()), 5)
     return Plot("reconstruction", f"Test tiles under {run.name}. Both sides share one colour scale.", figure)
 
 
