@@ -57,6 +57,7 @@ def maps(results: Results) -> Iterator[Plot]:
         if run is None:
             continue
         scene, classes = run.folder.maps(), run.config["classes"]
+        is_sample = run.settings["task"] == "pixel" and "split.test" in run.settings
         colours, part_colours = [entry["colour"] for entry in classes], ["#5e3c99", COLOURS[4], "#a6d5f0"]
         images = {"Pauli image" if scene["is_pauli"] else "Amplitudes": scene["picture"]}
         images["Split"] = painted(_thickened(scene["parts"], run.settings["task"]).astype(int) - 1, part_colours)
@@ -68,6 +69,8 @@ def maps(results: Results) -> Iterator[Plot]:
             predicted.ravel()[tested["units"]] = tested["predicted"]
             predicted = predicted[:: scene["step"], :: scene["step"]]
             wrong = np.where(predicted < 0, -1, predicted != scene["labels"])
+            if is_sample:
+                predicted, wrong = _spread(predicted), _spread(wrong)
             images |= {"Prediction": painted(predicted, colours), "Errors": painted(wrong, ["#d0d0d0", "black"])}
             keys |= {"right": "#d0d0d0", "wrong": "black"}
         height, width = scene["labels"].shape
@@ -78,14 +81,23 @@ def maps(results: Results) -> Iterator[Plot]:
         named = classes[:_MOST_NAMED]
         legend(figure, [*keys, *(entry["name"] for entry in named)], [*keys.values(), *colours[: len(named)]], 5)
         caption = f"The scene and split of {run.name}." + " Predictions are of test pixels only." * ("Errors" in images)
+        caption += " The sampled test pixels are drawn as dots." * is_sample
         yield Plot("maps" + f"-{place}" * (protocol != MAIN), caption, figure)
 
 
+def _spread(indices: np.ndarray) -> np.ndarray:
+    """Each pixel of -1 takes the value of a near one, so that a sample shows in print."""
+    from scipy.ndimage import distance_transform_edt
+
+    distances, nearest = distance_transform_edt(indices < 0, return_indices=True)
+    return np.where(distances <= 1 + max(indices.shape) / 600, indices[*nearest], -1)
+
+
 def _thickened(parts: np.ndarray, task: str) -> np.ndarray:
-    """Lone training and validation pixels of a large scene as dots, which would otherwise vanish in print."""
+    """Lone pixels of a large scene as dots, which would otherwise vanish in print."""
     from scipy.ndimage import maximum_filter
 
-    for number in (2, 1) if task == "pixel" else ():
+    for number in (3, 2, 1) if task == "pixel" else ():
         if np.mean(parts == number) < 0.01:
             parts = np.where(maximum_filter(parts == number, 1 + max(parts.shape) // 400), number, parts)
     return parts
