@@ -19,7 +19,8 @@ _VERDICT_COLOURS = {"better": COLOURS[0], "worse": COLOURS[1]}
 
 def forest(results: Results, effects: pd.DataFrame) -> Iterator[Plot]:
     known = effects[effects["effect"].notna() & (effects["verdict"] != "identical")]
-    shown = known.loc[known["effect"].abs().nlargest(_MOST_EFFECTS).index.sort_values()]
+    lowest, highest = (pick(_MOST_EFFECTS // 2).index for pick in (known["effect"].nsmallest, known["effect"].nlargest))
+    shown = known.loc[lowest.union(highest).sort_values()]
     # Controls often lie far off, and would squeeze the arms into a sliver of a shared axis.
     groups = [group for _, group in shown.groupby(shown["stage"] == "control")]
     if not groups:
@@ -39,7 +40,9 @@ def forest(results: Results, effects: pd.DataFrame) -> Iterator[Plot]:
     axes[-1].set_xlabel(f"arm minus base, test {label(results.metric)}")
     caption = "Each arm's effect and interval. An interval that crosses zero is not resolved."
     caption += " Controls have their own scale." * (len(groups) > 1)
-    yield Plot("effects", caption + f" The {len(shown)} largest of {len(known)}." * (len(shown) < len(known)), figure)
+    yield Plot(
+        "effects", caption + f" The {len(shown)} most extreme of {len(known)}." * (len(shown) < len(known)), figure
+    )
 
 
 def _few(arms: list[Arm]) -> list[Arm]:
