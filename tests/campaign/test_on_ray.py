@@ -53,7 +53,8 @@ def wait_for(condition, driver):
 
 @pytest.mark.skipif(available_cpus() < 2, reason="needs two CPUs")
 def test_a_ddp_campaign_stays_on_this_machine_and_equals_one_worker(tmp_path):
-    search = {"space": {"train.lr": {"low": 1e-4, "high": 1e-2, "log": True}}, "trials": 4, "finalists": 1}
+    # The rates lie far apart, so that rounding cannot change which trials are pruned.
+    search = {"space": {"train.lr": [1e-8, 1e-7, 1e-6, 3e-3]}, "trials": 4, "finalists": 1, "sampler": "random"}
     changes = {"model": {}, "search": search, "ablate.arms": {"wild": {"train.lr": 1e37}}}
     write_job(tmp_path, changes | {"resources.workers": 2})
     calls = "trace=connect,bind,sendto,sendmsg"
