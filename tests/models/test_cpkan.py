@@ -7,6 +7,7 @@ import kan_reference as reference
 from polsweep import create_model
 from polsweep.errors import InputError
 from polsweep.models.counting import real_parameters
+from polsweep.nn.parts import to_parts
 
 TABLE_5 = [
     {"layer": "conv", "domain": "real", "block": "plain"},
@@ -22,13 +23,28 @@ OTHERS = [
 ]
 
 
+def off_the_kinks(model, size):
+    """An input that brings no PReLU within rounding of zero, where either slope is right."""
+    nearest = []
+    hooks = [
+        stage[1].register_forward_pre_hook(lambda _, x: nearest.append(to_parts(x[0]).abs().min()))
+        for stage in model.stages
+    ]
+    while not nearest or min(nearest) < 5e-6:
+        nearest.clear()
+        model(z := torch.randn(2, 6, size, size, dtype=torch.complex64))
+    for hook in hooks:
+        hook.remove()
+    return z
+
+
 def check(patch_size=8, device="cpu", **options):
     torch.manual_seed(0)
     model = create_model("cv-cpkan", in_channels=6, num_classes=4, patch_size=patch_size, real_channels=3, **options)
     for name, parameter in model.named_parameters():
         if name.endswith("coefficients"):  # The first splines are too faint to show an error.
             torch.nn.init.normal_(parameter, std=0.3)
-    z = torch.randn(2, 6, patch_size, patch_size, dtype=torch.complex64)
+    z = off_the_kinks(model, patch_size)
 
     def on_device(z):
         weights = {name: value.to(device) for name, value in model.state_dict(keep_vars=True).items()}
