@@ -90,7 +90,7 @@ def test_image_task_reads_a_large_collection_from_disk_with_the_same_result(tmp_
     in_memory = start_run(tmp_path / "a", changes, TILES).finish()
     monkeypatch.setattr("polsweep.data.images.memory_allowance", lambda: 0)
     from_disk = start_run(tmp_path / "b", changes, TILES)
-    assert callable(from_disk.assignment.data.patches)
+    assert from_disk.assignment.data.patches is None
     assert from_disk.finish().metrics == in_memory.metrics
 
 

@@ -2,15 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from polsweep.data.collection import open_collection, open_named_collection
+from polsweep.data.collection import PatchCollection, open_collection, open_named_collection
 from polsweep.data.datasets import DATASETS
 from polsweep.data.labelled import memory_allowance
-from polsweep.data.labels import LabelClass
 from polsweep.data.source import SceneSource
 from polsweep.errors import InputError
 
@@ -18,21 +17,15 @@ _PATCHES_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
-class LabelledImages:
-    """The fields are `PatchCollection`'s. `patches` is complex64 (N, H, W, channels), or reads them if too many."""
+class LabelledImages(PatchCollection):
+    """`patches` is all of them as complex64 (N, H, W, channels), or None if they are too many and stay on disk."""
 
-    patches: np.ndarray | Callable[[np.ndarray], np.ndarray]
-    shape: tuple[int, int]
-    channels: tuple[str, ...]
-    labels: np.ndarray
-    classes: tuple[LabelClass, ...]
-    scenes: np.ndarray
-    positions: np.ndarray | None
+    patches: np.ndarray | None
     digest: str
     basis: str = "S2"
 
-    def read(self, indices: np.ndarray) -> np.ndarray:
-        return self.patches(indices) if callable(self.patches) else self.patches[indices]
+    def read(self, indices: Iterable[int]) -> np.ndarray:
+        return super().read(indices) if self.patches is None else self.patches[list(indices)]
 
 
 def load_images(source: SceneSource) -> LabelledImages:
@@ -51,13 +44,4 @@ def load_images(source: SceneSource) -> LabelledImages:
         digest.update(some.tobytes())
         if patches is not None:
             patches[start : start + len(some)] = some
-    return LabelledImages(
-        found.read if patches is None else patches,
-        found.shape,
-        found.channels,
-        found.labels,
-        found.classes,
-        found.scenes,
-        found.positions,
-        digest.hexdigest(),
-    )
+    return LabelledImages(**vars(found), patches=patches, digest=digest.hexdigest())
