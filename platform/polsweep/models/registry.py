@@ -1,26 +1,17 @@
 """Every model by name. A model's code, and torch with it, loads only when the model is built."""
 
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from polsweep.errors import InputError, suggest
-from polsweep.models.options import CpkanOptions, Inputs, ModelOptions
+from polsweep.models.baselines.catalogue import BASELINES
+from polsweep.models.entry import ModelEntry
+from polsweep.models.options import CpkanOptions, Inputs
 from polsweep.models.polyphase_options import AutoencoderOptions, PolyphaseOptions
 
 if TYPE_CHECKING:
     from torch import nn
-
-
-@dataclass(frozen=True)
-class ModelEntry:
-    description: str
-    options: type[ModelOptions]
-    module: str
-    tasks: tuple[str, ...]
-    # Raise it whenever a change alters the model's results: it is part of every run's name.
-    results_version: int
-
 
 MODELS = {
     "cv-cpkan": ModelEntry(
@@ -51,6 +42,7 @@ MODELS = {
         tasks=("reconstruction",),
         results_version=1,
     ),
+    **BASELINES,
 }
 
 

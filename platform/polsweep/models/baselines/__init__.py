@@ -1,0 +1,1 @@
+"""The models that CV-CPKAN is compared with."""
