@@ -1,0 +1,50 @@
+"""CV-CNN-SE (IGARSS 2023) and SDF2Net (arXiv 2402.17672): three branches of growing depth, gated and fused."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from polsweep.models.baselines.options import BranchedOptions
+from polsweep.models.options import Inputs
+from polsweep.nn.dense import ComplexLinear, ComplexMlp
+from polsweep.nn.gates import SqueezeExcitation
+from polsweep.nn.volume import RectifiedConv3d, as_plane, as_volume, join_maps
+
+_BRANCHES, _GATE_BLOCKS, _REDUCTION = 3, 3, 8
+
+
+class BranchedNetwork(nn.Module):
+    """Complex (N, C, size, size) patches to real (N, classes) logits, the moduli of the last layer's outputs."""
+
+    is_3d: bool
+
+    def __init__(self, inputs: Inputs, options: BranchedOptions) -> None:
+        super().__init__()
+        side, filters, width = options.kernel_size, options.filters, options.head_width
+        kernel = (side, side, 3 if self.is_3d else 1)
+        depth, first = (inputs.channels, 1) if self.is_3d else (1, inputs.channels)
+        self.branches = nn.ModuleList(
+            nn.Sequential(*(RectifiedConv3d(maps, filters, kernel) for maps in [first] + [filters] * further))
+            for further in range(_BRANCHES)
+        )
+        maps = _BRANCHES * filters
+        self.gates = SqueezeExcitation(maps, max(maps // _REDUCTION, 1), _GATE_BLOCKS)
+        dropouts = [options.dropout, options.dropout if self.is_3d else 0]
+        self.mlp = ComplexMlp([inputs.patch_size**2 * depth * maps, width, width // 2], F.relu, dropouts)
+        self.head = ComplexLinear(width // 2, inputs.logits)
+
+    def forward(self, z: Tensor) -> Tensor:
+        volume = as_volume(z) if self.is_3d else as_plane(as_volume(z))
+        maps = join_maps([branch(volume) for branch in self.branches]).flatten(1, 3)
+        return self.head(self.mlp(self.gates(maps).flatten(1))).abs()
+
+
+class CvCnnSe(BranchedNetwork):
+    """With 2-D convolutions, whose input maps are the polarimetric elements."""
+
+    is_3d = False
+
+
+class Sdf2Net(BranchedNetwork):
+    """With 3-D convolutions, which also slide along the polarimetric elements."""
+
+    is_3d = True
