@@ -76,6 +76,17 @@ def test_cuda_matches_the_equations(options):
         check(device="cuda", **options)
 
 
+def test_hooks_on_a_blocks_layers_see_their_inputs_and_change_nothing():
+    torch.manual_seed(0)
+    model = create_model("cv-cpkan", in_channels=6, num_classes=4, patch_size=4)
+    block, z, seen = model.stages[0][0], torch.randn(3, 6, 4, 4, dtype=torch.complex64), []
+    expected = model(z)
+    for layer in (block.branches[2], block.mix):
+        layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].shape[1]))
+    torch.testing.assert_close(model(z), expected)
+    assert seen == [6, 192]
+
+
 @pytest.mark.parametrize("grid_size", [3, 5, 7])
 def test_parameter_count_is_that_of_equation_10(grid_size):
     edges = 6 * 24 * 16 + 192 * 5 + 5 * 20 * 16 + 160 * 10

@@ -1,5 +1,8 @@
+import os
+import platform
 import subprocess
 import sys
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -9,8 +12,9 @@ from hypothesis import strategies as st
 from scipy.interpolate import BSpline
 
 import kan_reference as reference
-from polsweep.nn import spline
+from polsweep.nn import kan, spline
 from polsweep.nn.kan import KanConv2d, KanLinear
+from polsweep.nn.parts import from_parts, to_parts
 from polsweep.nn.spline import Grid
 
 
@@ -18,6 +22,16 @@ def layer_with_strong_splines(*args):
     layer = KanConv2d(*args)
     torch.nn.init.normal_(layer.coefficients)
     return layer
+
+
+@contextmanager
+def on_threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @given(st.integers(1, 20), st.floats(0.1, 10))
@@ -41,12 +55,47 @@ def test_kernels_match_the_equations_for_any_shape(channels, outputs, kernel, gr
     torch.manual_seed(0)
     layer = layer_with_strong_splines(channels, outputs, kernel, grid)
     z = spread * torch.randn(shape[0], channels, *shape[1:], dtype=torch.complex64)
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    try:
+    with on_threads(threads):
         reference.assert_same_function(layer, lambda z: reference.kan(layer, z), layer, z)
-    finally:
-        torch.set_num_threads(before)
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.float32])
+def test_branches_side_by_side_over_several_portions_of_a_batch(dtype):
+    torch.manual_seed(0)
+    layers = torch.nn.ModuleList(
+        layer_with_strong_splines(3, 27, size, Grid(), dtype.is_complex) for size in [(3, 5), (1, 1), (7, 1)]
+    )
+
+    def fast(z):
+        return from_parts(kan.convolve(to_parts(z), [layer.functions() for layer in layers], Grid()), z.is_complex())
+
+    z = torch.randn(23, 3, 11, 10, dtype=dtype)
+    reference.assert_same_function(fast, lambda z: torch.cat([reference.kan(each, z) for each in layers], 1), layers, z)
+
+
+@given(
+    channels=st.integers(1, 40),
+    outputs=st.integers(1, 13),
+    grid=st.builds(Grid, st.sampled_from([*range(1, 13), 24, 25]), st.floats(0.5, 4)),
+    rows=st.integers(1, 200),
+    parts=st.sampled_from([1, 2]),
+    spread=st.sampled_from([0.3, 3.0, 300.0]),
+    threads=st.integers(1, 3),
+)
+def test_mixing_matches_the_equations_for_any_shape(channels, outputs, grid, rows, parts, spread, threads):
+    torch.manual_seed(0)
+    layer = layer_with_strong_splines(2 * channels, outputs, (1, 1), grid, parts == 2)
+    layer.matrix = torch.nn.Parameter(torch.randn(channels, parts, parts + 1))
+
+    def slow(x):
+        mapped = torch.einsum("cpq,ncq->ncp", layer.matrix[..., :-1].double(), x) + layer.matrix[..., -1]
+        both = torch.cat([x, mapped], 1)[:, :, None, None]
+        y = reference.kan(layer, torch.view_as_complex(both) if parts == 2 else both[..., 0])
+        return (torch.view_as_real(y) if parts == 2 else y).flatten(1)
+
+    x = spread * torch.randn(rows, channels, parts)
+    with on_threads(threads):
+        reference.assert_same_function(lambda x: kan.mix(x, layer.matrix, layer.functions(), grid), slow, layer, x)
 
 
 @pytest.mark.parametrize("dtype", [torch.complex64, torch.float32])
@@ -80,6 +129,10 @@ def test_a_wrong_input_never_reaches_the_kernels():
     for z in (torch.ones(1, 1, 4, 4, dtype=torch.complex64), torch.ones(1, 2, 4, 4)):
         with pytest.raises(ValueError, match="expected 2 complex channels"):
             layer(z)
+    with pytest.raises(ValueError, match="expected .parts, inputs, terms, outputs."):
+        kan.convolve(torch.ones(1, 4, 4, 4), [layer.functions()], Grid(6))
+    with pytest.raises(ValueError, match="expected .parts, inputs, terms, outputs."):
+        kan.mix(torch.ones(9, 3, 2), torch.ones(3, 2, 3), layer.functions(), Grid())
 
 
 def test_splines_start_as_faint_noise_at_the_knots():
@@ -107,6 +160,13 @@ KanConv2d(1, 2, (1, 1), Grid())(torch.randn(1, 1, 2, 2, dtype=torch.complex64))
 assert "polsweep.nn.cpu.kan" in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, env={"PATH": "", "NUMBA_CACHE_DIR": str(tmp_path)})
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="names an x86 processor")
+def test_the_kernels_for_processors_without_avx512(tmp_path):
+    older = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-m", "pytest", "-q", __file__], check=True, env=os.environ | older)
 
 
 @pytest.mark.slow

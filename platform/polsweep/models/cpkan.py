@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from polsweep.models.options import CpkanOptions, Inputs
+from polsweep.nn import kan
 from polsweep.nn.kan import KanConv2d
 from polsweep.nn.layers import AvgPool2d, Conv2d, PReLU
 from polsweep.nn.norm import BatchNorm2d
-from polsweep.nn.parts import as_real_channels, concatenate
+from polsweep.nn.parts import as_real_channels, concatenate, from_parts, require_channels, to_parts
 from polsweep.nn.spline import Grid
 
 MakeLayer = Callable[[int, int, tuple[int, int]], nn.Module]
@@ -27,9 +29,20 @@ class MultiBranchBlock(nn.Module):
         self.mix = make_layer(8 * width, out_channels, (1, 1))
 
     def forward(self, z: Tensor) -> Tensor:
-        raw = concatenate([branch(z) for branch in self.branches])
-        both = [raw, self.norm(raw)]
-        return self.mix(*both) if isinstance(self.mix, KanConv2d) else self.mix(concatenate(both))
+        # A hook on a layer must see that layer called, with inputs that the fused form never makes.
+        layers: list[Any] = [*self.branches, self.norm, self.mix]
+        if not isinstance(self.mix, KanConv2d) or any(map(_is_hooked, layers)):
+            raw = concatenate([branch(z) for branch in self.branches])
+            return self.mix(concatenate([raw, self.norm(raw)]))
+        require_channels([z], layers[0].in_channels, self.mix.is_complex)
+        raw = kan.convolve(to_parts(z), [branch.functions() for branch in layers[:-2]], self.mix.grid)
+        rows = raw.flatten(0, 2).unflatten(1, self.norm.bias.shape)
+        mixed = kan.mix(rows, self.norm.matrix(rows), self.mix.functions(), self.mix.grid)
+        return from_parts(mixed.unflatten(0, raw.shape[:3]), self.mix.is_complex)
+
+
+def _is_hooked(layer: nn.Module) -> bool:
+    return any([layer._forward_pre_hooks, layer._forward_hooks, layer._backward_pre_hooks, layer._backward_hooks])
 
 
 class Cpkan(nn.Module):

@@ -1,13 +1,51 @@
 """Real and complex KAN layers (CV-CPKAN, doi 10.3390/rs18020330, Eqs. 1–7)."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from polsweep.nn import cpu, spline
+from polsweep.nn.norm import Affine
 from polsweep.nn.parts import from_parts, real_weight, require_channels, to_parts
 from polsweep.nn.spline import Grid
+
+# The mixing kernels compute every spline. On finer grids it is faster to look up the four active ones.
+_FINEST_MIXED_GRID = 24
+
+
+def convolve(x: Tensor, branches: Sequence[Tensor], grid: Grid) -> Tensor:
+    """KAN convolutions of one input, side by side: real (N, H, W, C·P) to (N, H, W, branches·outputs·P).
+
+    Each branch is a layer's `functions`. They have P parts, C inputs and the same number of outputs.
+    """
+    parts, *_, outputs = branches[0].shape
+    for branch in branches:
+        _require_fit(branch, (parts, x.shape[3] / parts, 1 + grid.coefficients, outputs))
+    if all(map(cpu.serves, [x, *branches])):
+        from polsweep.nn.cpu import kan
+
+        return kan.convolve(x, branches, grid)
+    return torch.cat([spline.kan_conv2d(x, real_weight(branch), grid) for branch in branches], dim=3)
+
+
+def mix(x: Tensor, matrix: Tensor, functions: Tensor, grid: Grid) -> Tensor:
+    """A 1×1 layer of 2C inputs, x and then matrix·[x, 1]: real (rows, C, P) and (C, P, P + 1) to (rows, outputs·P)."""
+    _, channels, parts = x.shape
+    _require_fit(functions, (parts, 2 * channels, 1 + grid.coefficients, functions.shape[-1]))
+    if cpu.serves(x) and cpu.serves(functions) and grid.size <= _FINEST_MIXED_GRID:
+        from polsweep.nn.cpu import mix
+
+        return mix.mix(x, matrix.expand(channels, parts, parts + 1), functions, grid)
+    both = torch.cat([x, Affine.apply(x, matrix)], dim=1)
+    return convolve(both.flatten(1)[:, None, None], [functions], grid)[:, 0, 0]
+
+
+def _require_fit(functions: Tensor, expected: tuple[float, ...]) -> None:
+    # The CPU kernels index without checks, so nothing of another shape may reach them.
+    if (len(functions), *functions.shape[3:]) != expected:
+        raise ValueError(f"expected (parts, inputs, terms, outputs) of {expected}, got {tuple(functions.shape)}")
 
 
 class KanConv2d(nn.Module):
@@ -27,7 +65,6 @@ class KanConv2d(nn.Module):
         if any(side % 2 == 0 for side in kernel_size):
             raise ValueError(f"kernel sides must be odd, not {kernel_size}")
         self.grid, self.is_complex, self.in_channels = grid, is_complex, in_channels
-        self.padding = (kernel_size[0] // 2, kernel_size[1] // 2)
         edges = (1 + is_complex, *kernel_size, in_channels)
         bound = 1 / math.sqrt(in_channels * math.prod(kernel_size))
         self.silu_weight = nn.Parameter(torch.empty(*edges, 1, out_channels).uniform_(-bound, bound))
@@ -37,22 +74,13 @@ class KanConv2d(nn.Module):
         at_knots = spline.features(torch.linspace(-grid.range, grid.range, grid.size + 1), grid)[:, 1:]
         self.coefficients = nn.Parameter(torch.linalg.pinv(at_knots) @ noise)
 
-    def weight(self) -> Tensor:
-        """The real (kernel height, kernel width, inputs, 1 + coefficients, outputs) weight on alternating parts."""
-        functions = torch.cat([self.silu_weight, self.spline_scale * self.coefficients], dim=-2)
-        return real_weight(functions)
+    def functions(self) -> Tensor:
+        """The weights of each edge's terms, on the parameters' axes: the SiLU's, then the scaled coefficients."""
+        return torch.cat([self.silu_weight, self.spline_scale * self.coefficients], dim=-2)
 
-    def forward(self, *pieces: Tensor) -> Tensor:
-        """Several `pieces` count as joined along their channels, without the copy that joining them takes."""
-        inputs, weight = [to_parts(z) for z in pieces], self.weight()
-        # The CPU kernels index without checks, so nothing of another shape or type may reach them.
-        require_channels(list(pieces), self.in_channels, self.is_complex)
-        convolve = spline.kan_conv2d
-        if all(map(cpu.serves, [weight, *inputs])):
-            from polsweep.nn.cpu.kan import kan_conv2d as convolve
-        weights = weight.split([x.shape[3] for x in inputs], dim=2)
-        first, *others = (convolve(x, w, self.grid, self.padding) for x, w in zip(inputs, weights, strict=True))
-        return from_parts(sum(others, first), self.is_complex)
+    def forward(self, z: Tensor) -> Tensor:
+        require_channels([z], self.in_channels, self.is_complex)
+        return from_parts(convolve(to_parts(z), [self.functions()], self.grid), self.is_complex)
 
 
 class KanLinear(nn.Module):
@@ -63,5 +91,4 @@ class KanLinear(nn.Module):
         self.edges = KanConv2d(in_features, out_features, (1, 1), grid, is_complex)
 
     def forward(self, z: Tensor) -> Tensor:
-        # The samples become the rows of one image, which the kernels tile.
-        return self.edges(z.T[None, :, :, None])[0, :, :, 0].T
+        return self.edges(z[:, :, None, None])[:, :, 0, 0]

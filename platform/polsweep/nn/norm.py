@@ -19,7 +19,7 @@ _FLAT = 1e-10  # a variance that is only rounding noise, relative to the squared
 
 def moments(a: Tensor, b: Tensor) -> Tensor:
     """Σ a·[b, 1]ᵀ over rows: two real (rows, C, P) tensors to float64 (C, P, P + 1)."""
-    if cpu.serves(a) and a.shape[2] == 2:
+    if cpu.serves(a) and cpu.serves(b):
         from polsweep.nn.cpu import norm
 
         return norm.moments(a, b)
@@ -29,7 +29,7 @@ def moments(a: Tensor, b: Tensor) -> Tensor:
 
 def affine(x: Tensor, matrix: Tensor) -> Tensor:
     """matrix·[x, 1] for each row and channel: real (rows, C, P) and (C, P, P + 1) to (rows, C, P)."""
-    if cpu.serves(x) and x.shape[2] == 2:
+    if cpu.serves(x):
         from polsweep.nn.cpu import norm
 
         return norm.affine(x, matrix)

@@ -54,12 +54,13 @@ def features(x: Tensor, grid: Grid) -> Tensor:
     return _features_on(x.device.type)(x.flatten(), centres).view(*x.shape, 1 + grid.coefficients)
 
 
-def kan_conv2d(x: Tensor, weight: Tensor, grid: Grid, padding: tuple[int, int]) -> Tensor:
+def kan_conv2d(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
     """Real KAN convolution (Eq. 3): features once per pixel, then one ordinary convolution.
 
     `x` is (N, H, W, C) and `weight` (kernel height, kernel width, C, 1 + grid.coefficients, outputs); the result is
-    (N, H', W', outputs). The input is padded with zeros, so a tap beyond the border adds φ(0).
+    (N, H, W, outputs). The input is padded with zeros, so a tap beyond the border adds φ(0).
     """
-    padded = F.pad(x, (0, 0, padding[1], padding[1], padding[0], padding[0]))
+    down, across = (side // 2 for side in weight.shape[:2])
+    padded = F.pad(x, (0, 0, across, across, down, down))
     expanded = features(padded, grid).flatten(3).permute(0, 3, 1, 2)
     return F.conv2d(expanded, weight.flatten(2, 3).permute(3, 2, 0, 1)).permute(0, 2, 3, 1)

@@ -52,10 +52,9 @@ def look_inside(task: Task, indices: np.ndarray) -> dict[str, np.ndarray]:
     heard: list[Tensor] = []
     latents, labels = [], []
 
-    def count_inputs(name: str, layer: Any, pieces: tuple[Tensor, ...]) -> None:
-        for piece in pieces:
-            # Every seventh value is plenty, and meets every channel.
-            counts[name] += _histogram(to_parts(piece).flatten()[::7], layer.grid).cpu()
+    def count_inputs(name: str, layer: Any, inputs: tuple[Tensor]) -> None:
+        # Every seventh value is plenty, and meets every channel.
+        counts[name] += _histogram(to_parts(inputs[0]).flatten()[::7], layer.grid).cpu()
 
     with ExitStack() as hooks:
         for name, layer in layers.items():
@@ -92,7 +91,7 @@ def _histogram(values: Tensor, grid: spline.Grid) -> Tensor:
 
 def _curves(layer: KanConv2d) -> Tensor:
     """(curves, points): φ over three times the grid's range, for edges from the strongest spline to the median."""
-    edges = torch.cat([layer.silu_weight, layer.spline_scale * layer.coefficients], dim=-2).mT.flatten(0, -2).cpu()
+    edges = layer.functions().mT.flatten(0, -2).cpu()
     order = edges[:, 1:].norm(dim=1).argsort(descending=True)
     shown = order[torch.linspace(0, len(order) // 2, _CURVES).long()]
     return edges[shown] @ spline.features(torch.linspace(-3, 3, _CURVE_POINTS) * layer.grid.range, layer.grid).T

@@ -6,7 +6,6 @@ flat offsets, unchecked. Numba's cache does not notice edits to this file: touch
 
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 from llvmlite import ir
@@ -82,13 +81,12 @@ def load(_: Any, array: Any, offset: Any, lanes: Any) -> Any:
 
 @intrinsic
 def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
-    """Write a vector into a float32 array or, truncated, into an int32 array."""
+    """Write a vector into a float32 array."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         addresses = _piece_addresses(builder, _address(context, builder, signature, args), value)
         for piece, address in zip(cgutils.unpack_tuple(builder, args[2]), addresses, strict=True):
-            data = builder.fptosi(piece, address.type.pointee) if array.dtype == types.int32 else piece
-            builder.store(data, address, align=4)
+            builder.store(piece, address, align=4)
 
     return types.void(array, offset, value), build
 
@@ -132,23 +130,6 @@ def store_complex(_: Any, array: Any, offset: Any, real: Any, imag: Any) -> Any:
     return types.void(array, offset, real, imag), build
 
 
-@intrinsic
-def total(_: Any, value: Any) -> Any:
-    """The sum of the lanes."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        fours = [
-            pick(builder, piece, list(range(start, start + 4)))
-            for piece in cgutils.unpack_tuple(builder, args[0])
-            for start in range(0, piece.type.count, 4)
-        ]
-        four = reduce(builder.fadd, fours)
-        two = builder.fadd(four, pick(builder, four, [2, 3, 2, 3]))
-        return builder.fadd(builder.extract_element(two, _INT(0)), builder.extract_element(two, _INT(1)))
-
-    return types.float32(value), build
-
-
 def _lanewise(emit: Callable[..., Any], *kinds: Any) -> Any:
     """The signature and code that apply `emit` piece by piece to vectors and numbers of these types."""
     vector = next(kind for kind in kinds if isinstance(kind, Vector))
@@ -173,7 +154,7 @@ def _llvm_function(name: str) -> Any:
     return intrinsic(lambda _, value: _lanewise(emit, value))
 
 
-floor, sqrt = _llvm_function("floor"), _llvm_function("sqrt")
+sqrt = _llvm_function("sqrt")
 
 
 @intrinsic
@@ -184,29 +165,6 @@ def zero_unless_above(_: Any, value: Any, test: Any, limit: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<=", test, limit), ir.Constant(value.type, 0.0), value)
 
     return _lanewise(emit, value, test, limit)
-
-
-@intrinsic
-def power_of_two(_: Any, exponent: Any) -> Any:
-    """2 to the power of whole numbers within ±126, by writing them into the exponent bits."""
-
-    def emit(builder: Any, x: Any) -> Any:
-        integers = ir.VectorType(_INT, x.type.count)
-        biased = builder.add(builder.fptosi(x, integers), ir.Constant(integers, 127))
-        return builder.bitcast(builder.shl(biased, ir.Constant(integers, 23)), x.type)
-
-    return _lanewise(emit, exponent)
-
-
-@intrinsic
-def clamp(_: Any, value: Any, low: Any, high: Any) -> Any:
-    """NaN becomes `low`, so that it never turns into a wild table index."""
-
-    def emit(builder: Any, x: Any, low: Any, high: Any) -> Any:
-        x = builder.select(builder.fcmp_ordered(">", x, low), x, low)
-        return builder.select(builder.fcmp_ordered("<", x, high), x, high)
-
-    return _lanewise(emit, value, low, high)
 
 
 def _define(symbol: Callable[..., Any], instruction: str) -> None:
