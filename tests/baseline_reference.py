@@ -26,22 +26,22 @@ class Weights:
         return [(parameter.grad, convert(source.grad)) for parameter, source, convert in self.links]
 
     def dense(self, ours):
-        layer = nn.Linear(ours.weight.shape[2], ours.weight.shape[1], dtype=torch.complex64)
-        self.link(layer.weight, ours.weight, lambda parts: torch.complex(*parts))
+        layer = nn.Linear(*ours.weight.shape[:2], dtype=torch.complex64)
+        self.link(layer.weight, ours.weight, lambda parts: torch.complex(*parts.unbind(2)).T)
         self.link(layer.bias, ours.bias, lambda parts: torch.complex(*parts.T))
         return layer
 
-    def conv(self, ours, is_3d):
-        _, *kernel, inputs, outputs = ours.weight.shape
+    def conv(self, ours, is_3d, group=0, groups=1):
+        outputs, *kernel, inputs, _ = ours.weight.shape
         kind, kernel = (nn.Conv3d, kernel) if is_3d else (nn.Conv2d, kernel[:2])
-        layer = kind(inputs, outputs, kernel, padding=[side // 2 for side in kernel], dtype=torch.complex64)
-        shape = layer.weight.shape
-        self.link(layer.weight, ours.weight, lambda parts: torch.complex(*parts).permute(4, 3, 0, 1, 2).reshape(shape))
-        self.link(layer.bias, ours.bias, lambda parts: torch.complex(*parts.T))
-        return nn.Sequential(layer, OnParts(nn.ReLU()))
+        layer = kind(inputs, outputs // groups, kernel, padding=[side // 2 for side in kernel], dtype=torch.complex64)
 
-    def branches(self, ours, is_3d):
-        return nn.ModuleList(nn.Sequential(*(self.conv(layer, is_3d) for layer in branch)) for branch in ours)
+        def own(parts):
+            return torch.view_as_complex(parts).chunk(groups)[group]
+
+        self.link(layer.weight, ours.weight, lambda parts: own(parts).movedim(4, 1).reshape(layer.weight.shape))
+        self.link(layer.bias, ours.bias, lambda parts: own(parts.view(-1, 2)))
+        return nn.Sequential(layer, OnParts(nn.ReLU()))
 
     def mlp(self, ours, activation):
         steps = zip(ours.layers, ours.dropouts, strict=True)
@@ -72,7 +72,10 @@ class Dropout(nn.Dropout):
 class Branched(nn.Module):
     def __init__(self, ours, weights, is_3d):
         super().__init__()
-        self.is_3d, self.branches = is_3d, weights.branches(ours.branches, is_3d)
+        self.is_3d, self.branches = is_3d, nn.ModuleList()
+        for length in (1, 2, 3):
+            layers = (weights.conv(ours.levels[n], is_3d, group=length - 1 - n, groups=3 - n) for n in range(length))
+            self.branches.append(nn.Sequential(*layers))
         self.gates = nn.ModuleList(
             nn.Sequential(weights.dense(squeeze), OnParts(nn.ReLU()), weights.dense(excite), OnParts(nn.Sigmoid()))
             for squeeze, excite in zip(ours.gates.squeeze, ours.gates.excite, strict=True)
@@ -130,7 +133,10 @@ class CoordinateAttention(nn.Module):
 class Hybrid(nn.Module):
     def __init__(self, ours, weights, has_gates):
         super().__init__()
-        self.branches, self.merge = weights.branches(ours.branches, is_3d=True), weights.conv(ours.merge, is_3d=False)
+        self.branches = nn.ModuleList(
+            nn.Sequential(*(weights.conv(layer, is_3d=True) for layer in branch)) for branch in ours.branches
+        )
+        self.merge = weights.conv(ours.merge, is_3d=False)
         self.gates = CoordinateAttention(ours.gates, weights) if has_gates else nn.Identity()
         self.embed, self.positions = weights.dense(ours.vit.embed), weights.link(nn.Parameter(), ours.vit.positions)
         self.encoder = nn.Sequential(

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from polsweep.nn.dense import ComplexDropout, ComplexLinear, ComplexMlp, linear
+from polsweep.nn.dense import ComplexDropout, ComplexLinear, ComplexMlp
+from polsweep.nn.products import linear
 
 _TOKEN_SIDE = 3
 
@@ -49,7 +50,7 @@ class WideAttention(nn.Module):
         weights = self.dropout((queries @ x.mT).softmax(2))
         # After dropout the weights no longer sum to 1, so the value's bias is weighed like any feature.
         mixed = (weights @ F.pad(x, (0, 1), value=1.0)).view(images * tokens, heads * (width + 1))
-        return linear(mixed, (value @ self.output).flatten(0, 1).T, self.bias).view(x.shape)
+        return linear(mixed, (value @ self.output).flatten(0, 1).T, self.bias).view(x.shape).to(x.dtype)
 
 
 class ComplexEncoderLayer(nn.Module):

@@ -9,11 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from polsweep.nn.parts import real_matrix
+from polsweep.nn.products import LARGE_PRODUCT, contract, linear
 
 Activation = Callable[[Tensor], Tensor]
-# With fewer images than this, torch takes a 1×1 convolution on one thread back to its matrix product.
-_IMAGES = 16
-_FEWEST_PRODUCTS = 2**21
 
 
 def glorot_weight(shape: tuple[int, ...], fan_in: int, fan_out: int) -> nn.Parameter:
@@ -27,34 +25,33 @@ def on_parts(activation: Activation, z: Tensor) -> Tensor:
     return torch.view_as_complex(activation(torch.view_as_real(z)))
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` on real (rows, inputs). Large ones run as convolutions: oneDNN can be twice as fast as MKL."""
-    if not x.is_cpu or len(x) % _IMAGES or len(x) * weight.numel() < _FEWEST_PRODUCTS:
-        return F.linear(x, weight, bias)
-    images = x.unflatten(0, (_IMAGES, 1, -1)).permute(0, 3, 1, 2)
-    return F.conv2d(images, weight[..., None, None], bias).permute(0, 2, 3, 1).flatten(0, 2)
+def as_complex(parts: Tensor, like: Tensor) -> Tensor:
+    """Real (..., 2) as complex numbers of the dtype of `like`. Under autocast the parts come in a lower precision."""
+    return torch.view_as_complex(parts.to(like.dtype.to_real()).contiguous())
 
 
 class ComplexLinear(nn.Module):
-    """Complex (..., inputs) to (..., outputs). `weight` is (2, outputs, inputs): real parts, then imaginary."""
+    """Complex (..., inputs) to (..., outputs). `weight` is (inputs, outputs, 2): real and imaginary parts."""
 
     is_complex, paired = True, ("weight", "bias")
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.weight = glorot_weight((2, outputs, inputs), inputs, outputs)
+        self.weight = glorot_weight((inputs, outputs, 2), inputs, outputs)
         self.bias = nn.Parameter(torch.zeros(outputs, 2))
 
     def forward(self, z: Tensor) -> Tensor:
-        x, outputs = torch.view_as_real(z.flatten(0, -2)), len(self.bias)
-        if len(x) > outputs:
-            y = linear(x.flatten(1), real_matrix(*self.weight.mT, in_axis=0).T, self.bias.flatten())
-        else:
-            # The weight is the larger factor, so it is used as it lies, and the four real products are joined after.
-            products = linear(self.weight.flatten(0, 1), x.mT.flatten(0, 1))
-            real, imag = torch.view_as_complex(products.view(2, outputs, len(x), 2))
-            y = torch.view_as_real(real + 1j * imag).transpose(0, 1).contiguous() + self.bias
-        return torch.view_as_complex(y.view(*z.shape[:-1], outputs, 2))
+        rows, outputs = z.flatten(0, -2), len(self.bias)
+        if z.is_cpu and 4 * z.numel() * outputs < LARGE_PRODUCT:
+            return F.linear(z, torch.view_as_complex(self.weight).T, torch.view_as_complex(self.bias))
+        if len(rows) > outputs:
+            weight = real_matrix(*self.weight.unbind(2), in_axis=0)
+            y = linear(torch.view_as_real(rows).flatten(1), weight.T, self.bias.flatten())
+            return as_complex(y.view(*z.shape[:-1], outputs, 2), z)
+        # The weight is the larger factor, so it is used as it lies, and the four real products are joined after.
+        products = contract(torch.view_as_real(rows.T.contiguous()).flatten(1), self.weight.flatten(1))
+        from_real, from_imag = as_complex(products.view(len(rows), 2, outputs, 2), z).unbind(1)
+        return (from_real + 1j * from_imag + torch.view_as_complex(self.bias)).view(*z.shape[:-1], outputs)
 
 
 class ComplexDropout(nn.Dropout):

@@ -8,11 +8,11 @@ from polsweep.nn.dense import ComplexLinear, on_parts
 
 
 def _mean(z: Tensor, axis: int) -> Tensor:
-    return torch.view_as_complex(torch.view_as_real(z).mean(axis))
+    return torch.view_as_complex(torch.view_as_real(z).sum(axis)) / z.shape[axis]
 
 
 class SqueezeExcitation(nn.Module):
-    """`blocks` squeeze-and-excitation blocks in a row (Hu et al., CVPR 2018), on complex (N, places, maps)."""
+    """`blocks` squeeze-and-excitation blocks in a row (Hu et al., CVPR 2018), on complex (places, maps, N)."""
 
     def __init__(self, maps: int, hidden: int, blocks: int) -> None:
         super().__init__()
@@ -21,11 +21,11 @@ class SqueezeExcitation(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         # A gate scales a map's mean as it scales the map, so the maps are multiplied only once, by all gates.
-        means = _mean(z, 1)
+        means = _mean(z, 0).T
         gates = torch.ones_like(means)
         for squeeze, excite in zip(self.squeeze, self.excite, strict=True):
             gates = gates * on_parts(torch.sigmoid, excite(on_parts(F.relu, squeeze(means * gates))))
-        return z * gates[:, None]
+        return z * gates.T.contiguous()
 
 
 class CoordinateAttention(nn.Module):

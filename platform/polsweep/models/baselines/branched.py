@@ -1,5 +1,6 @@
 """CV-CNN-SE (IGARSS 2023) and SDF2Net (arXiv 2402.17672): three branches of growing depth, gated and fused."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -7,7 +8,7 @@ from polsweep.models.baselines.options import BranchedOptions
 from polsweep.models.options import Inputs
 from polsweep.nn.dense import ComplexLinear, ComplexMlp
 from polsweep.nn.gates import SqueezeExcitation
-from polsweep.nn.volume import RectifiedConv3d, as_plane, as_volume, join_maps
+from polsweep.nn.volume import RectifiedConv3d, as_plane, as_volume
 
 _BRANCHES, _GATE_BLOCKS, _REDUCTION = 3, 3, 8
 
@@ -22,10 +23,12 @@ class BranchedNetwork(nn.Module):
         side, filters, width = options.kernel_size, options.filters, options.head_width
         kernel = (side, side, 3 if self.is_3d else 1)
         depth, first = (inputs.channels, 1) if self.is_3d else (1, inputs.channels)
-        self.branches = nn.ModuleList(
-            nn.Sequential(*(RectifiedConv3d(maps, filters, kernel) for maps in [first] + [filters] * further))
-            for further in range(_BRANCHES)
+        # Level n holds the nth convolution of every branch that has one: three calls cost less than six.
+        self.levels = nn.ModuleList(
+            RectifiedConv3d(filters if level else first, filters, kernel, groups=_BRANCHES - level)
+            for level in range(_BRANCHES)
         )
+        self.filters = filters
         maps = _BRANCHES * filters
         self.gates = SqueezeExcitation(maps, max(maps // _REDUCTION, 1), _GATE_BLOCKS)
         dropouts = [options.dropout, options.dropout if self.is_3d else 0]
@@ -34,8 +37,14 @@ class BranchedNetwork(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         volume = as_volume(z) if self.is_3d else as_plane(as_volume(z))
-        maps = join_maps([branch(volume) for branch in self.branches]).flatten(1, 3)
-        return self.head(self.mlp(self.gates(maps).flatten(1))).abs()
+        ends = []
+        for level in self.levels:
+            # With the batch last in memory, neither the gates nor the wide dense layer has to transpose the maps.
+            maps = level(volume).movedim(0, -1).contiguous()
+            end, rest = maps.split([self.filters, maps.shape[3] - self.filters], dim=3)
+            ends.append(end)
+            volume = rest.movedim(-1, 0)
+        return self.head(self.mlp(self.gates(torch.cat(ends, dim=3).flatten(0, 2)).flatten(0, 1).T)).abs()
 
 
 class CvCnnSe(BranchedNetwork):
