@@ -1,5 +1,4 @@
 # CV-CPKAN with its defaults on a random 1% of Flevoland, the usual few-label protocol.
-name: flevoland-random
 data: {name: flevoland}
 split: {kind: random, train: 0.01}
 train: {epochs: 30}

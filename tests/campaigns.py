@@ -8,7 +8,7 @@ from unittest.mock import patch
 import numpy as np
 from rich.console import Console
 
-from polsweep.campaign.job import load_job
+from polsweep.campaign.loading import load_job
 from polsweep.campaign.orders import OrderBook
 from polsweep.campaign.plan import Plan
 from polsweep.campaign.runner import Campaign
@@ -28,6 +28,25 @@ TILES = {
     "model": {"width": 4, "depth": 2},
     "train": {"epochs": 3, "batch_size": 5, "lr": 0.01},
 }
+USERS_MODEL = """
+import torch
+
+
+class Net(torch.nn.Module):
+    def __init__(self, in_channels, num_classes, hidden: int = 8, slope=0.1):
+        super().__init__()
+        self.body = torch.nn.Sequential(
+            torch.nn.Conv2d(2 * in_channels, hidden, 1), torch.nn.BatchNorm2d(hidden), torch.nn.LeakyReLU(slope)
+        )
+        self.head, self.unused = torch.nn.Linear(hidden, num_classes), torch.nn.Linear(1, 1)
+
+    def forward(self, z):
+        return self.head(self.body(torch.cat([z.real, z.imag], 1)).mean((2, 3)))
+"""
+
+
+def without_time(table):
+    return table.drop(columns=["seconds", "train_seconds", "inference_ms", "memory_mib"], errors="ignore")
 
 
 def write_job(folder, changes=(), base=TINY):
@@ -60,7 +79,7 @@ def run_job(folder, changes=(), base=TINY, page=False, mlflow=False, stop_after=
     """Runs a campaign in this process, one run after another. Returns its tables, and the id of each step's run."""
     steps = []
 
-    def train(_, director, order, *__):
+    def train(_, director, order, __):
         while order is not None:
             given = order.settings, order.assignment, order.folder
             run = ControlRun(*given) if order.settings.control else Run(*given, order.test)
@@ -83,7 +102,7 @@ def run_job(folder, changes=(), base=TINY, page=False, mlflow=False, stop_after=
         campaign = Campaign(Plan(load_job(write_job(folder, changes, base))), folder / "out")
         console = Console(file=io.StringIO())
         _, tables = campaign.run(console, "polsweep run job.yaml")
-    assert console.file.getvalue() == ""
+    assert not (said := console.file.getvalue()), said
     return tables, steps
 
 

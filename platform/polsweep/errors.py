@@ -1,11 +1,20 @@
 """The error for mistakes that the user can mend."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
 
 class InputError(ValueError):
     """Bad input. Commands print the message without a traceback, so it names the cause and what to do."""
+
+
+def without_credentials(text: str) -> str:
+    """`text` with no user, password, key or token in its URLs."""
+    text = re.sub(r"""(?<=://)[^\s"]*@""", "", text)
+    return re.sub(
+        r"""(?i)([?&][\w.-]*(?:key|secret|token|password|signature|credential)[\w.-]*=)[^\s&"\\]+""", r"\1***", text
+    )
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

@@ -7,10 +7,11 @@ from PIL import Image
 
 from campaigns import TINY, write_job
 from polsweep.campaign.files import read_yaml, shipped
-from polsweep.campaign.job import load_job
+from polsweep.campaign.loading import load_job
 from polsweep.campaign.plan import Plan
 from polsweep.campaign.runner import Campaign
 from polsweep.errors import InputError
+from polsweep.models.registry import MODELS
 
 
 def checked(tmp_path, changes=(), overrides=()):
@@ -40,7 +41,7 @@ def searching(space, **others):
         ({"split.buffer": 2}, "would leak"),
         ({"data.patch_size": 64}, "leaves no test data"),
         ({"seeds": [1, 1]}, "listed twice"),
-        ({"resources.workers": 4096}, "4096 CPUs"),
+        ({"resources.workers": 4096}, "4096 worker(s)"),
         ({"data": {"path": "nowhere", "labels": "x.png"}}, "nowhere"),
         (searching({"model.grid_size": [3, 5]}), "model.grid_size reaches nothing"),
         (searching({"train.temperature.start": [3, 5]}), "reaches nothing"),
@@ -208,6 +209,8 @@ def test_shipped_jobs_are_valid(name):
 
 @pytest.mark.parametrize("name", shipped("search_spaces"))
 def test_shipped_spaces_reach_their_models(tmp_path, name):
-    for task in ["pixel"] if name == "cv-cpkan" else ["image", "segmentation", "reconstruction"]:
-        job = write_job(tmp_path, searching(name), {"task": task, "data": {"simulate": TINY["data"]["simulate"]}})
+    tasks = ["image", "segmentation", "reconstruction"] if name in ("polyphase", "projection") else ["pixel"]
+    for task in tasks:
+        base = {"task": task, "data": {"simulate": TINY["data"]["simulate"]}}
+        job = write_job(tmp_path, searching(name) | ({"model.name": name} if name in MODELS else {}), base)
         assert list(Plan(load_job(job)).space) == list(read_yaml(shipped("search_spaces")[name]))

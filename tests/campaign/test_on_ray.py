@@ -17,11 +17,23 @@ import psutil
 import pytest
 import torch
 
-from campaigns import assert_mlflow_agrees, run_job, write_job
+from campaigns import assert_mlflow_agrees, run_job, without_time, write_job
 from polsweep.campaign.placement import available_cpus
+from polsweep.campaign.status import status_lines
 from polsweep.training.checkpoint import load_predictor
+from polsweep.training.folder import RunFolder
 
 COMMAND = [str(Path(sys.executable).with_name("polsweep")), "run", "job.yaml", "--out", "out"]
+# Each spares the two samples with which a job is checked.
+MISHAPS = """
+import os, torch
+
+def greedy(logits, labels):
+    return logits.abs().sum(1) + torch.empty(2**50 * (len(labels) > 2)).sum()
+
+def killed(logits, labels):
+    return logits.abs().sum(1) if len(labels) <= 2 else os.kill(os.getpid(), 9)
+"""
 
 
 def start(folder, *wrapper):
@@ -36,7 +48,15 @@ def start(folder, *wrapper):
         "SPT_NOENV": "1",
     }
     with (folder / "log").open("w") as log:
-        return subprocess.Popen([*wrapper, *COMMAND], cwd=folder, env=environment, stdout=log, stderr=log), mark
+        return subprocess.Popen(
+            [*wrapper, *COMMAND],
+            cwd=folder,
+            env=environment,
+            stdout=log,
+            stderr=log,
+            # Tests that run in the background would pass on their deafness to Ctrl-C.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ), mark
 
 
 def marked(mark):
@@ -82,33 +102,61 @@ def test_a_ddp_campaign_stays_on_this_machine_and_equals_one_worker(tmp_path):
     assert {v4 or v6 for v4, v6 in found if not ipaddress.ip_address(v4 or v6).is_loopback} == set()
 
 
-def test_a_campaign_outlives_a_dead_worker_a_failing_run_and_ctrl_c(tmp_path):
-    arms = {"endless": {"train.epochs": 10_000}, "broken": {"train.lr": 0.5}}
+@pytest.mark.parametrize("stop", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+def test_a_campaign_outlives_a_dead_worker_a_lack_of_memory_and_a_stop(tmp_path, stop):
+    (tmp_path / "loss.py").write_text(MISHAPS)
+    arms = {"greedy": {"train.loss": "loss.py:greedy"}, "endless": {"train.epochs": 10_000}}
     with pytest.raises(KeyboardInterrupt):
         run_job(tmp_path, {"ablate.arms": arms}, stop_after=0)
     write_job(tmp_path, {"ablate.arms": arms, "resources.cpus": available_cpus()})
     manifest = json.loads((tmp_path / "out/campaign.json").read_text())
     folders = {arm["name"]: tmp_path / "out/runs" / arm["run_ids"][0] for arm in manifest["arms"]}
-    (folders["broken"] / "resume.pt").write_bytes(b"damaged")
+    history = RunFolder(folders["endless"]).training
 
     driver, mark = start(tmp_path)
-    wait_for((folders["endless"] / "history.json").exists, driver)
-    (worker,) = [process for process in marked(mark) if "_Steps" in " ".join(process.cmdline())]
+    wait_for(lambda: len(history()[0]) > 2, driver)
+    assert re.search(r"endless, seed 0: running .* On 127\.0\.0\.1", "\n".join(status_lines(tmp_path / "out")))
+    (worker,) = [process for process in marked(mark) if "ray::Steps" in " ".join(process.cmdline())]
     worker.kill()
-    assert driver.wait(300) == 1
-    runs = pd.read_parquet(tmp_path / "out/report/runs.parquet").set_index("arm")
-    assert runs["status"].tolist() == ["finished", "failed", "failed", "finished", "finished"]
-    assert "died" in runs.at["endless", "reason"]
-    assert "resume.pt is damaged" in runs.at["broken", "reason"]
-
-    history = folders["endless"] / "history.json"
-    before = history.stat().st_mtime_ns
-    driver, mark = start(tmp_path)
-    wait_for(lambda: history.stat().st_mtime_ns > before, driver)
-    driver.send_signal(signal.SIGTERM)
+    before = len(history()[0])
+    wait_for(lambda: len(history()[0]) > before + 2, driver)
+    driver.send_signal(stop)
     assert driver.wait(120) == 130, (tmp_path / "log").read_text()
     assert marked(mark) == []
+    assert "Traceback" not in (tmp_path / "log").read_text()
+    assert "was stopped" in status_lines(tmp_path / "out")[-1]
+
+    runs = pd.read_parquet(tmp_path / "out/report/runs.parquet").set_index("arm")
+    assert runs["status"].tolist()[:3] == ["finished", "failed", "unfinished"]
+    assert "ran out of memory" in runs.at["greedy", "reason"]
     epochs = pd.read_parquet(tmp_path / "out/report/epochs.parquet").query("arm == 'endless'")["epoch"].tolist()
     assert epochs == list(range(1, len(epochs) + 1))
-    assert len(epochs) > runs.at["endless", "epochs"]
     assert_mlflow_agrees(tmp_path / "out")
+
+
+@pytest.mark.slow
+def test_a_run_that_kills_its_workers_fails_alone(tmp_path):
+    (tmp_path / "loss.py").write_text(MISHAPS)
+    write_job(tmp_path, {"ablate.arms": {"killed": {"train.loss": "loss.py:killed"}}})
+    assert start(tmp_path)[0].wait(300) == 1
+    runs = pd.read_parquet(tmp_path / "out/report/runs.parquet").set_index("arm")
+    assert runs["status"].tolist() == ["finished", "failed", "finished", "finished"]
+    assert "lack of memory" in runs.at["killed", "reason"]
+
+
+@pytest.mark.slow
+def test_a_disk_that_fills_stops_the_campaign_and_loses_nothing(tmp_path):
+    changes = {"train.epochs": 6, "model.width": 256, "model.kernel_size": 5}
+    write_job(tmp_path, changes | {"tracking.uri": "http://127.0.0.1:1"})
+    (tmp_path / "out").mkdir()
+    # One checkpoint fits, and the next does not.
+    script = 'mount -t tmpfs -o size=2m none out; "$@"; code=$?; cp -r out saved; exit $code'
+    if subprocess.run(["unshare", "--mount", "true"]).returncode:
+        pytest.skip("needs a mount namespace")
+    assert start(tmp_path, "unshare", "--mount", "sh", "-c", script, "sh")[0].wait(300) == 2
+    said = (tmp_path / "log").read_text()
+    assert "The disk is full" in said and "Traceback" not in said
+    shutil.copytree(tmp_path / "saved", tmp_path / "out", dirs_exist_ok=True)
+    (resumed, steps), (whole, all_steps) = run_job(tmp_path, changes), run_job(tmp_path / "whole", changes)
+    assert len(steps) == len(all_steps) - 1
+    pd.testing.assert_frame_equal(without_time(resumed["runs"]), without_time(whole["runs"]))

@@ -1,13 +1,11 @@
 import shutil
 
-import optuna
 import pandas as pd
 import pytest
 from filelock import FileLock
 
-from campaigns import TILES, assert_mlflow_agrees, run_job
+from campaigns import TILES, assert_mlflow_agrees, run_job, without_time
 from polsweep.errors import InputError
-from polsweep.storage import sqlite_url
 
 SPACE = {
     "train.lr": {"low": 1e-4, "high": 1e-1, "log": True},
@@ -30,10 +28,6 @@ def finished(tmp_path_factory):
 @pytest.fixture
 def copy(finished, tmp_path):
     return shutil.copytree(finished[0], tmp_path / "moved")
-
-
-def without_time(table):
-    return table.drop(columns=["seconds", "memory_mib"], errors="ignore")
 
 
 def test_search_then_confirm_then_ablate(finished):
@@ -74,8 +68,7 @@ def test_more_trials_continue_the_study(finished, copy):
     tables, steps = run_job(copy, STUDY | {"search.trials": 20})
     assert tables["trials"]["run_id"][:8].tolist() == finished[1]["trials"]["run_id"].tolist()
     assert set(tables["trials"]["run_id"][8:]) <= set(steps)
-    storage = sqlite_url(copy / "out/optuna.db")
-    assert len(optuna.load_study(study_name=None, storage=storage).trials) == len(tables["trials"]) == 20
+    assert len(list(copy.glob("out/searches/*/*.json"))) == len(tables["trials"]) == 20
     assert tables["importance"]["key"].tolist() == ["train.lr", "train.loss"]
 
 

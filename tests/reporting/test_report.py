@@ -19,7 +19,7 @@ from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 from campaigns import TILES, TINY, assert_mlflow_agrees, run_job
-from polsweep.campaign.job import load_job
+from polsweep.campaign.loading import load_job
 from polsweep.campaign.plan import Plan
 from polsweep.campaign.runner import Campaign
 from polsweep.cli.app import app

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from polsweep.campaign.job import load_job
+from polsweep.campaign.loading import load_job
 from polsweep.data.labelled import load_labelled_scene
 from polsweep.data.quicklook import ClassPicture, Composite
 from polsweep.data.scene import Scene

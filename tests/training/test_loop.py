@@ -7,6 +7,7 @@ import torch
 
 from campaigns import TILES, TINY, start_run, write_patches
 from polsweep.errors import InputError
+from polsweep.models.registry import MODELS
 from polsweep.training.checkpoint import load_predictor
 from polsweep.training.loop import Run
 
@@ -14,7 +15,7 @@ SEGMENTATION = {"task": "segmentation", "model.sampling": "lps"}
 
 
 def without_time(history):
-    return [{key: value for key, value in epoch.items() if key != "seconds"} for epoch in history]
+    return [{key: value for key, value in epoch.items() if not key.endswith("seconds")} for epoch in history]
 
 
 @pytest.mark.parametrize(("changes", "base"), [({}, TINY), (SEGMENTATION, TILES)])
@@ -25,7 +26,7 @@ def test_a_run_resumed_at_every_step_equals_an_undisturbed_one(tmp_path, changes
         resumed.advance()
     assert without_time(resumed.folder.training()[0]) == without_time(whole.history)
     assert resumed.result.metrics == whole.result.metrics
-    assert not resumed.folder.resume_file.exists()
+    assert not any(file.exists() for file in resumed.folder.resume_files)
 
 
 @pytest.mark.parametrize(("changes", "base"), [({"split.kind": "blocks"}, TINY), (SEGMENTATION, TILES)])
@@ -103,3 +104,31 @@ def test_loading_a_checkpoint_runs_no_code(tmp_path):
     with pytest.raises(InputError, match="not a polsweep checkpoint"):
         load_predictor(tmp_path)
     assert not (tmp_path / "sprung").exists()
+
+
+def test_a_time_limit_ends_a_run_within_its_epoch(tmp_path):
+    run = start_run(tmp_path, {"train.max_minutes": 1e-9, "train.batch_size": 4, "train.epochs": 1})
+    result = run.finish()
+    assert (result.cut_short, len(run.history), "test_oa" in result.metrics) == (True, 1, True)
+    assert {int(state["step"]) for state in run.optimizer.state.values()} == {1}
+
+
+@pytest.mark.parametrize(("val", "watched"), [(0.02, "val_loss"), (0, "train_loss")])
+def test_patience_stops_that_many_epochs_after_the_best(tmp_path, val, watched):
+    changes = {"split.val": val, "train": {"epochs": 300, "lr": 0.3, "patience": 2, "keep": "lowest-loss"}}
+    run = start_run(tmp_path, changes)
+    result, losses = run.finish(), [epoch[watched] for epoch in run.history]
+    assert result.kept_epoch == 1 + losses.index(min(losses)) == len(losses) - 2
+    assert not result.cut_short
+
+
+@pytest.mark.parametrize("name", [name for name, entry in MODELS.items() if not entry.is_fitted])
+def test_mixed_precision_gives_nearly_the_same_loss(tmp_path, name):
+    task = next(task for task in MODELS[name].tasks if task != "image")
+    changes = {"task": task, "data.patch_size": 8, "split.scale": 0.03, "train.epochs": 1}
+    changes["model"] = {"name": name} | ({"width": 4, "depth": 2} if MODELS[name].space else {})
+    runs = [start_run(tmp_path, changes | {"train.precision": kind}, test=False) for kind in ("float32", "bfloat16")]
+    assert [run.finish().status for run in runs] == ["finished"] * 2
+    exact, mixed = (run.history[0]["train_loss"] for run in runs)
+    assert mixed == pytest.approx(exact, rel=0.1)
+    assert runs[0].folder.path != runs[1].folder.path

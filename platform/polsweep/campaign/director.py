@@ -3,14 +3,15 @@
 from collections import deque
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from polsweep.campaign.job import Changes
+from polsweep.campaign.changes import Changes
 from polsweep.campaign.orders import Order, OrderBook
 from polsweep.campaign.plan import Plan
 from polsweep.reporting.manifest import BASE, MAIN, Arm, Choice, Manifest, TrialRole
+from polsweep.storage import Place
+from polsweep.training.folder import RunFolder
 from polsweep.training.objectives import sign
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 class Director:
     """An executor asks for `next_order`, calls `keep_going` after each step of a run, and `release` at its end."""
 
-    def __init__(self, plan: Plan, book: OrderBook, manifest: Manifest, campaign: Path) -> None:
+    def __init__(self, plan: Plan, book: OrderBook, manifest: Manifest, campaign: Place) -> None:
         self.plan, self.manifest = plan, manifest
         self._book, self._campaign = book, campaign
         self.active: dict[str, Order] = {}
@@ -51,13 +52,17 @@ class Director:
 
     def keep_going(self, run_id: str) -> bool:
         order = self.active[run_id]
-        if order.folder.failure():
-            return False
         return not order.settled() if order.test or self._study is None else self._study.observe(order)
 
     def release(self, run_id: str) -> None:
-        del self.active[run_id]
+        order = self.active.pop(run_id)
+        # On one of the job's seeds, a pruned trial may yet go on as a finalist.
+        if self._is_pruned(run_id) and not order.test and order.settings.seed not in self.plan.seeds:
+            order.folder.prune_checkpoints()
         self._save()
+
+    def _is_pruned(self, run_id: str) -> bool:
+        return self._study is not None and run_id in self._study.roles and self._study.roles[run_id].state == "pruned"
 
     def _stages(self) -> Iterator[Order | None]:
         winner: Changes | None = {}
@@ -71,9 +76,14 @@ class Director:
                     self._add_arm(BASE, "ablate", winner, None, protocol)
                 for arm in self.plan.arms:
                     self._add_arm(arm, "ablate", winner, arm, protocol)
-            for control in self.plan.job.controls:
+            for control in self.plan.controls(protocol):
                 self._add_arm(control, "control", {}, control, protocol)
         yield from self._wait()
+        if self.plan.job.search and self.plan.job.search.seed in self.plan.seeds:
+            continued = {run_id for arm in self.manifest.arms for run_id in arm.run_ids}
+            for trial in self.manifest.trials:
+                if self._is_pruned(trial.run_id) and trial.run_id not in continued:
+                    RunFolder(self._campaign / "runs" / trial.run_id).prune_checkpoints()
         self.manifest.complete = True
         self._save()
 
@@ -84,7 +94,7 @@ class Director:
     def _confirm(self, study: str, finalists: list[TrialRole]) -> Generator[Order | None, None, Changes | None]:
         orders = {role.run_id: self._add_arm(f"trial-{role.number}", "confirm", role.point, None) for role in finalists}
         choice = self.manifest.choice
-        seeds = list(self.plan.job.seeds)
+        seeds = list(self.plan.seeds)
         # A choice stands when seeds are added, so that they sharpen the ablation instead of moving its base.
         if not (
             choice and (choice.study, choice.finalists) == (study, sorted(orders)) and set(choice.seeds) <= set(seeds)
@@ -112,7 +122,7 @@ class Director:
         return max(standings, key=standings.__getitem__, default=None)
 
     def _add_arm(self, name: str, stage: str, point: Changes, arm: str | None, protocol: str = MAIN) -> list[Order]:
-        seeds = self.plan.job.seeds
+        seeds = self.plan.seeds
         orders = [self._book.order(self.plan.settings(point, arm, seed, protocol), test=True) for seed in seeds]
         run_ids = [order.run_id for order in orders]
         twins = [other for other in self.manifest.arms if other.run_ids == run_ids]
@@ -132,4 +142,5 @@ class Director:
 
     def _save(self) -> None:
         self.manifest.trials = list(self._study.roles.values()) if self._study else []
+        self.manifest.active = list(self.active)
         self.manifest.write(self._campaign)

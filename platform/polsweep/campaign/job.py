@@ -1,49 +1,54 @@
-"""The job file: its schema, and loading it with the command line's overrides."""
+"""The schema of a job file."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from itertools import product
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     Field,
+    ModelWrapValidatorHandler,
     NonNegativeInt,
     PositiveInt,
-    ValidationError,
-    ValidationInfo,
+    PrivateAttr,
     field_validator,
     model_validator,
 )
 
-from polsweep.campaign.files import locate, parse_override, read_yaml
+from polsweep.campaign.changes import Changes
+from polsweep.campaign.files import read_yaml, shipped
 from polsweep.campaign.space import Dimension, normalise_space
-from polsweep.dotted import assign, flatten
+from polsweep.dotted import flatten
 from polsweep.errors import InputError, suggest
-from polsweep.paths import home_expanded
+from polsweep.models.registry import MODELS
+from polsweep.reporting.published import Published
 from polsweep.section import Section
 from polsweep.training.objectives import objectives
-from polsweep.training.settings import CONTROLS, Recipe, RunSettings
+from polsweep.training.settings import CONTROLS, Recipe, with_defaults
+from polsweep.user_code import is_reference
 
 MAX_RUNS = 10_000
-_PATH_KEYS = ("data.path", "data.labels", "data.mask", "split.path")
-_SCENE_KEYS = ("data.name", "data.path", "data.simulate")
-_KEYS_OF_A_SCENE = tuple(
-    f"data.{key}" for key in ("labels", "labels_variable", "unlabelled", "classes", "mask", "crop", "bands", "variable")
-)
-_LOSS_KEYS = {"train.loss", "train.poly_epsilon", "train.focal_gamma", "train.class_weights"}
+_LOSS_KEYS = ("train.loss", "train.poly_epsilon", "train.focal_gamma", "train.class_weights")
 
-Changes = dict[str, Any]
 Values = Annotated[list[Any], Field(min_length=1)]
 
 
+def _without_nulls(given: Any) -> Any:
+    """Null takes out an arm or a protocol, such as an inherited one."""
+    return {key: value for key, value in given.items() if value is not None} if isinstance(given, Mapping) else given
+
+
 class Resources(Section):
-    """What each run gets. `cpus` and `gpus` are per worker; left out, they follow from the machine."""
+    """What each run gets. `cpus` and `gpus` are per worker; left out, they follow from the machines.
+
+    At most `parallel` runs go at once. A campaign waits for `wait_minutes` when lost nodes leave room for none.
+    """
 
     workers: PositiveInt = 1
     cpus: PositiveInt | None = None
     gpus: float | None = Field(None, ge=0, le=1)
+    parallel: PositiveInt | None = None
+    wait_minutes: float = Field(10, ge=0)
 
     @model_validator(mode="after")
     def _check_whole_gpus(self) -> Self:
@@ -66,9 +71,7 @@ class Search(Section):
 
     @field_validator("space", mode="before")
     @classmethod
-    def _read_space(cls, given: Any, info: ValidationInfo) -> Any:
-        if isinstance(given, str):
-            given = read_yaml(locate("search_spaces", given, (info.context or {}).get("base", Path.cwd())))
+    def _dot_keys(cls, given: Any) -> Any:
         return normalise_space(given) if isinstance(given, Mapping) else given
 
     @field_validator("metric", mode="before")
@@ -85,7 +88,9 @@ class Ablation(Section):
     @field_validator("one_at_a_time", "grid", mode="before")
     @classmethod
     def _dot_keys(cls, given: Any) -> Any:
-        return flatten(given) if isinstance(given, Mapping) else given
+        return _without_nulls(flatten(given)) if isinstance(given, Mapping) else given
+
+    _drop_arms = field_validator("arms", mode="before")(_without_nulls)
 
     @model_validator(mode="after")
     def _check_arms(self) -> Self:
@@ -114,6 +119,19 @@ class Tracking(Section):
     uri: str | None = Field(None, pattern=r"^https?://")
 
 
+def _dotted_defaults(given: Any) -> dict[str, Changes]:
+    if not (isinstance(given, Mapping) and all(isinstance(each, Mapping) for each in _without_nulls(given).values())):
+        raise ValueError("defaults: give keys for each model, as in {cv-cpkan: {train.lr: 1e-3}}.")
+    defaults = {str(name): flatten(changes) for name, changes in _without_nulls(given).items()}
+    for name, changes in defaults.items():
+        if name not in MODELS and not is_reference(name):
+            raise ValueError(f"defaults: unknown model '{name}'. {suggest(name, MODELS)}")
+        for key in changes:
+            if not key.startswith(("model.", "train.", "data.patch_size", "data.normalize")) or key == "model.name":
+                raise ValueError(f"defaults: '{key}' is no key of model or train, nor data's patch_size or normalize.")
+    return defaults
+
+
 class Job(Recipe):
     name: str = Field(min_length=1, max_length=200, coerce_numbers_to_str=True)
     resources: Resources = Resources()
@@ -122,6 +140,26 @@ class Job(Recipe):
     ablate: Ablation = Ablation()
     protocols: dict[str, Changes] = Field(default_factory=dict)
     tracking: Tracking = Tracking()
+    defaults: dict[str, Changes] = Field(default_factory=dict)
+    scale: float = Field(1, gt=0, le=1)
+    published: Published | None = None
+    _stated: dict[str, list[str]] = PrivateAttr()
+
+    _drop_protocols = field_validator("protocols", mode="before")(_without_nulls)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _note_stated_keys(cls, given: dict[str, Any], validate: ModelWrapValidatorHandler[Self]) -> Self:
+        defaults = _dotted_defaults(given.get("defaults", {}))
+        filled = with_defaults(given, defaults) | ({"defaults": defaults} if defaults else {})
+        if isinstance(search := filled.get("search"), dict) and not search.get("space"):
+            entry = MODELS.get(name := flatten(filled).get("model.name", ""))
+            if entry and (file := shipped("search_spaces").get(entry.space or name)):
+                filled["search"] = search | {"space": read_yaml(file)}
+        job = validate(filled)
+        stated = {name: given.get(name, {}) for name in ("data", "model", "train")}
+        job._stated = {name: [] if isinstance(keys, str) else list(keys) for name, keys in stated.items()}
+        return job
 
     @field_validator("seeds")
     @classmethod
@@ -152,7 +190,7 @@ class Job(Recipe):
             raise ValueError("data.patch_size cuts the tiles, so its trials would have different validation data.")
         if self.task == "reconstruction" and any(key.startswith("data.filter") for key in searched):
             raise ValueError("data.filter changes what is reconstructed, so its trials could not be compared.")
-        if "val_loss" in self.objectives and (changing := searched & _LOSS_KEYS):
+        if "val_loss" in self.objectives and (changing := {key for key in searched if key.startswith(_LOSS_KEYS)}):
             raise ValueError(f"{min(changing)} changes the scale of val_loss. Search for another metric.")
         return self
 
@@ -161,86 +199,9 @@ class Job(Recipe):
         """What the search optimises. The first one picks the winner."""
         return tuple(dict.fromkeys(self.search.metric or objectives(self.task)[:1])) if self.search else ()
 
-    def base(self) -> RunSettings:
-        return RunSettings(**{name: getattr(self, name) for name in Recipe.model_fields})
-
-
-@contextmanager
-def explained(where: str) -> Iterator[None]:
-    """Turn a failed validation into an `InputError` with a line for each fault."""
-    try:
-        yield
-    except ValidationError as error:
-        lines = []
-        for fault in error.errors():
-            key, message = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
-            if fault["type"] not in ("value_error", "missing") and not key.startswith("tracking"):  # No passwords.
-                message += f"; got {fault['input']!r:.80}"
-            lines.append(f"{key}: {message}" if key else message)
-        raise InputError(f"{where}:\n  " + "\n  ".join(lines)) from None
-
-
-def apply_changes(tree: Mapping[str, Any], changes: Changes, may_have_moved: bool = False) -> dict[str, Any]:
-    """`tree` with the dotted `changes`. Another model, scene or kind of split drops the old one's keys.
-
-    With `may_have_moved`, a new path in place of a path is taken for the same scene.
-    """
-    tree, current = dict(tree), flatten(tree)
-    if "model.name" in current and changes.get("model.name", current["model.name"]) != current["model.name"]:
-        tree["model"] = {}
-    if changes.get("split.kind", current.get("split.kind", "blocks")) != current.get("split.kind", "blocks"):
-        tree = assign(tree, dict.fromkeys(["split.path", "split.block_size", "split.buffer"]))
-    named = {
-        key for key in _SCENE_KEYS for changed in changes if changed.startswith(key) and changes[changed] is not None
-    }
-    before = {key for key in _SCENE_KEYS for old in current if old.startswith(key) and current[old] is not None}
-    renamed = {
-        key for key in ("data.name", "data.path") if str(changes.get(key, current.get(key))) != str(current.get(key))
-    }
-    if named and (named != before or renamed - ({"data.path"} if may_have_moved else set())):
-        tree = assign(tree, dict.fromkeys([*_KEYS_OF_A_SCENE * bool(before), *(set(_SCENE_KEYS) - named)]))
-    return assign(tree, changes)
-
-
-def with_changes(settings: RunSettings, changes: Changes, where: str) -> RunSettings:
-    """Validated `settings` with the dotted `changes`; `where` says in an error who asked for them."""
-    for key in changes:
-        if not key.startswith(("data.", "split.", "model.", "train.")):
-            known = [name for name in flatten(settings.model_dump()) if "." in name]
-            raise InputError(f"{where}: '{key}' is not a key of data, split, model or train. {suggest(key, known)}")
-    with explained(where):
-        return RunSettings.model_validate(apply_changes(settings.model_dump(), changes))
-
-
-def _anchored(changes: Changes, folder: Path) -> Changes:
-    def anchor(key: str, value: Any) -> Any:
-        if isinstance(value, list):
-            return [anchor(key, item) for item in value]
-        if isinstance(value, dict):
-            return {inner: anchor(f"{key}.{inner}", item) for inner, item in value.items()}
-        is_path = isinstance(value, str) and (f".{key}").endswith(tuple(f".{name}" for name in _PATH_KEYS))
-        return str(folder / home_expanded(value)) if is_path else value
-
-    return {key: anchor(key, value) for key, value in changes.items()}
-
-
-def load_job(reference: str | Path, overrides: Sequence[str] = ()) -> Job:
-    """Read a job by path or shipped name. Paths in the file start at its folder; in overrides, at the current one."""
-    path = locate("jobs", str(reference), Path.cwd())
-    tree = _anchored(read_yaml(path), path.parent)
-    if isinstance(tree.get("model"), str):
-        tree["model"] = {"name": tree["model"]}
-    changes = _anchored(dict(map(parse_override, overrides)), Path.cwd())
-    if isinstance(changes.get("search.space"), str):
-        changes["search.space"] = str(locate("search_spaces", changes["search.space"], Path.cwd()))
-    space = flatten(tree).get("search.space")
-    if isinstance(space, str) and any(key.startswith("search.space.") for key in changes):
-        tree = assign(tree, {"search.space": read_yaml(locate("search_spaces", space, path.parent))})
-    # An empty section, as left when its lines are commented out, means its defaults.
-    tree = {
-        key: value
-        for key, value in apply_changes(tree, changes, may_have_moved=True).items()
-        if value is not None or key not in Job.model_fields
-    }
-    with explained(f"The job {path} cannot run"):
-        return Job.model_validate({"name": path.stem} | tree, context={"base": path.parent})
+    def written(self) -> dict[str, Any]:
+        """The job as JSON, without what defaults filled in: an arm with another model has other defaults."""
+        tree = self.model_dump(mode="json", exclude_unset=True)
+        tree |= {name: {key: tree[name][key] for key in keys} for name, keys in self._stated.items()}
+        tree["model"] = {"name": self.model["name"], **tree["model"]}
+        return tree

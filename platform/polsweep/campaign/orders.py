@@ -3,7 +3,6 @@
 import hashlib
 import json
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,12 +12,14 @@ from polsweep.data.labelled import load_labelled_scene, memory_allowance
 from polsweep.data.labels import read_integer_map
 from polsweep.data.layouts import Layout
 from polsweep.data.splits import Split, check_mask
-from polsweep.errors import InputError
-from polsweep.models.registry import MODELS
+from polsweep.errors import InputError, without_credentials
 from polsweep.reporting.survey import scene_maps, survey
+from polsweep.storage import Place
 from polsweep.training.assignment import Assignment, Data, layout_of
 from polsweep.training.folder import RunFolder
 from polsweep.training.settings import RESULTS_VERSION, RunSettings
+from polsweep.user_code.loading import sources_of
+from polsweep.user_code.sources import Sources
 
 
 def fingerprint(content: Any) -> str:
@@ -52,6 +53,10 @@ class Order:
     def split(self) -> Split:
         return self.assignment.split
 
+    @property
+    def sources(self) -> dict[str, Sources]:
+        return {reference: sources_of(reference) for reference in self.settings.references.values()}
+
     def settled(self) -> bool:
         result = self.folder.result()
         return result is not None and result.settles(self.test)
@@ -64,7 +69,10 @@ class Order:
         self.folder.clear_failure()
         classes = [vars(entry) for entry in self.assignment.data.classes]
         facts = {"origin": self.settings.data.origin(), "ground": self.ground, "classes": classes}
-        self.folder.write_config(self.identity | facts | self.survey())
+        self.folder.write_config(json.loads(without_credentials(json.dumps(self.identity | facts))) | self.survey())
+        # The model's come last, and so win where two files share a name.
+        for sources in reversed(self.sources.values()):
+            self.folder.write_sources(sources.files)
 
     def write_maps(self) -> None:
         if not isinstance(self.assignment.data, LabelledImages) and not self.folder.maps_file.exists():
@@ -74,7 +82,7 @@ class Order:
 class OrderBook:
     """Makes orders, reading each scene and drawing each split once."""
 
-    def __init__(self, campaign: Path) -> None:
+    def __init__(self, campaign: Place) -> None:
         self._runs = campaign / "runs"
         self._made: dict[tuple[Any, ...], Any] = {}
         self._steering: Order | None = None
@@ -102,8 +110,9 @@ class OrderBook:
         assignment, withheld = self._once(key, _assign, settings, data, ground, layout, regions, steering)
         versions = {"training": RESULTS_VERSION}
         if not settings.control:
-            versions["model"] = MODELS[settings.model["name"]].results_version
+            versions["model"] = settings.model_entry.results_version
         checksums = {"scene": data.digest, "mask": mask, "withheld": withheld}
+        checksums |= {f"{role} code": sources_of(name).digest for role, name in settings.references.items()}
         identity = {
             "settings": settings.used(),
             "checksums": {name: value for name, value in checksums.items() if value},
@@ -120,14 +129,16 @@ class OrderBook:
 
     def _load(self, settings: RunSettings) -> tuple[Data, str]:
         source, is_labelled = settings.data.source(), settings.task != "reconstruction"
-        if settings.task == "image":
-            images = load_images(source)
-            return images, images.digest
-        scene = load_labelled_scene(source, settings.wants_scattering, is_labelled)
-        self._bytes += scene.values.nbytes
+        data: Data = (
+            load_labelled_scene(source, settings.wants_scattering, is_labelled)
+            if settings.has_scene
+            else load_images(source, settings.task)
+        )
+        held = data.patches if isinstance(data, LabelledImages) else data.values
+        self._bytes += 0 if held is None else held.nbytes
         if self._bytes > 2 * memory_allowance():
-            raise InputError("The job's scenes, one for each filter, do not fit in memory. Use fewer, or a crop.")
-        return scene, _digest(scene.labels) if is_labelled else scene.digest
+            raise InputError("The job's data, once for each filter or option, does not fit in memory. Use fewer.")
+        return data, _digest(data.labels) if is_labelled else data.digest
 
 
 def _steered(trial: Order, settings: RunSettings, data: Data, ground: str) -> np.ndarray:

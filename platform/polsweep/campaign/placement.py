@@ -1,44 +1,82 @@
 """How many runs go at once, and what each worker gets."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from polsweep.campaign.plan import Plan
 from polsweep.errors import InputError
+from polsweep.training.settings import RunSettings
+
+# A batch of up to this many pixels leaves most of a GPU idle, and takes a few gigabytes of it at most.
+_SMALL_BATCH_PIXELS, _SMALL_RUNS_ON_A_GPU = 2**15, 4
+_MOST_CPUS_BESIDE_A_GPU = 4
+
+
+@dataclass(frozen=True)
+class Node:
+    cpus: int
+    gpus: int = 0
 
 
 @dataclass(frozen=True)
 class Placement:
-    """`cpus` and `gpus` are per worker."""
+    """`cpus` and `gpus` are per worker. No more than `most_runs` go at once, however the cluster grows."""
 
-    parallel_runs: int
+    most_runs: int
     workers: int
     cpus: int
     gpus: float
 
+    def parallel_runs(self, nodes: Sequence[Node]) -> int:
+        seats = sum(
+            min(node.cpus // self.cpus, node.gpus * int(1 / self.gpus)) if self.gpus else node.cpus // self.cpus
+            for node in nodes
+        )
+        return min(self.most_runs, seats // self.workers)
+
+    def shortage(self, nodes: Sequence[Node]) -> str:
+        gpus = f" and {self.gpus:g} GPU(s)" * bool(self.gpus)
+        found = f"{sum(node.cpus for node in nodes)} CPUs" + f" and {sum(n.gpus for n in nodes)} usable GPUs" * bool(
+            gpus
+        )
+        needed = f"{self.workers} worker(s) with {self.cpus} CPU(s){gpus} each"
+        return f"A run needs {needed}, but {len(nodes)} node(s) have {found}."
+
 
 def available_cpus() -> int:
-    """The CPUs that this process may use, within its affinity and its container's quota."""
+    """The CPUs that this process may use, within its affinity, its container's quota and its SLURM allocation."""
     import joblib
 
-    return joblib.cpu_count()
+    # Not every SLURM confines a job to what it was given.
+    allotted = os.environ.get("SLURM_CPUS_PER_TASK") or os.environ.get("SLURM_CPUS_ON_NODE")
+    return min(joblib.cpu_count(), int(allotted)) if allotted else joblib.cpu_count()
 
 
-def place(plan: Plan, cpus: int, gpus: int | None) -> Placement:
-    """Divide the machine. `gpus` is None while their number is not known yet."""
+def _is_small(settings: RunSettings) -> bool:
+    pixels = settings.train.batch_size * (settings.data.patch_size or 0) ** 2
+    return settings.task == "pixel" and pixels <= _SMALL_BATCH_PIXELS and "model" not in settings.references
+
+
+def _gpu_share(plan: Plan, most_runs: int, nodes: Sequence[Node]) -> float:
+    asked, gpus = plan.job.resources, sum(node.gpus for node in nodes)
+    if asked.gpus is not None or not gpus:
+        return asked.gpus or 0
+    if asked.workers > 1 or not all(map(_is_small, plan.variants)):
+        return 1
+    runs = min(most_runs, sum(node.cpus // (asked.cpus or 1) for node in nodes if node.gpus))
+    return 1 / max(1, min(_SMALL_RUNS_ON_A_GPU, -(-runs // gpus)))
+
+
+def place(plan: Plan, nodes: Sequence[Node]) -> Placement:
+    """Divide the nodes, by the plan and not by what is left to do: the thread count shows in a result's rounding."""
     asked = plan.job.resources
-    if asked.workers * (asked.cpus or 1) > cpus:
-        raise InputError(
-            f"A run needs {asked.workers * (asked.cpus or 1)} CPUs for its {asked.workers} worker(s), but only {cpus} "
-            "are available. Lower resources.workers or resources.cpus."
-        )
-    share = asked.gpus if asked.gpus is not None else 1 if gpus else 0
-    if gpus is not None and share * asked.workers > gpus:
-        raise InputError(
-            f"A run needs {share * asked.workers:g} GPU(s), but torch can use {gpus}. "
-            "Lower resources.workers, or set resources.gpus to 0 to train on CPUs."
-        )
-    # From the plan, not from what is left to do: the thread count shows in a result's rounding.
-    parallel = min(plan.most_runs, cpus // (asked.workers * (asked.cpus or 1)))
-    if share and gpus:
-        parallel = min(parallel, gpus * int(1 / share) // asked.workers)
-    return Placement(parallel, asked.workers, asked.cpus or cpus // (parallel * asked.workers), share)
+    most_runs = min(plan.most_runs, asked.parallel or plan.most_runs)
+    share = _gpu_share(plan, most_runs, nodes)
+    least = Placement(most_runs, asked.workers, asked.cpus or 1, share)
+    if not (parallel := least.parallel_runs(nodes)):
+        advice = "Lower resources.workers or resources.cpus" + ", or set resources.gpus to 0" * bool(share)
+        raise InputError(f"{least.shortage(nodes)} {advice}.")
+    most_cpus = _MOST_CPUS_BESIDE_A_GPU if share else max(node.cpus for node in nodes)
+    wider = (Placement(most_runs, asked.workers, cpus, share) for cpus in range(most_cpus, 0, -1))
+    return least if asked.cpus else next(each for each in wider if each.parallel_runs(nodes) == parallel)

@@ -1,15 +1,19 @@
 """From a job to the settings of its runs, checked as far as that is possible without reading data."""
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import combinations, product
 from typing import Any
 
-from polsweep.campaign.job import MAX_RUNS, Changes, Job, with_changes
+from polsweep.campaign.changes import SECTIONS, Changes, apply_changes, explained
+from polsweep.campaign.job import MAX_RUNS, Job
 from polsweep.campaign.space import Dimension
 from polsweep.dotted import flatten
 from polsweep.errors import InputError, suggest
-from polsweep.reporting.manifest import MAIN
-from polsweep.training.settings import RunSettings
+from polsweep.reporting.manifest import BASE, MAIN, Arm
+from polsweep.training.settings import CONTROLS, Recipe, RunSettings, with_defaults
+
+_FEWEST_SCALED_SEEDS, _FEWEST_SCALED_TRIALS = 2, 4
 
 
 def _listed(changes: Changes) -> str:
@@ -20,26 +24,34 @@ class Plan:
     def __init__(self, job: Job) -> None:
         self.job, self.arms = job, job.ablate.expand()
         self.space = job.search.space if job.search else {}
-        self.trials = job.search.trials if job.search else 0
+        self.seeds = job.seeds[: max(math.ceil(job.scale * len(job.seeds)), _FEWEST_SCALED_SEEDS)]
+        trials = job.search.trials if job.search else 0
+        self.trials = min(max(math.ceil(job.scale * trials), _FEWEST_SCALED_TRIALS), trials)
         self.finalists = min(job.search.finalists, self.trials) if job.search else 1
         self.protocols: dict[str, Changes] = {MAIN: {}} | job.protocols
         self.most_arms = self.finalists - 1 + len(self.protocols) * (1 + len(self.arms))
         # Controls take a second, so they count neither against the limit nor for a share of the machine.
-        self.most_runs = self.trials + self.most_arms * len(job.seeds)
+        self.most_runs = self.trials + self.most_arms * len(self.seeds)
         if self.most_runs > MAX_RUNS:
             raise InputError(f"The job plans {self.most_runs:,} runs; the limit is {MAX_RUNS:,}. Split it in several.")
-        self._base = job.base()
-        self._base_keys = flatten(self._base.model_dump())
+        self._written = {key: value for key, value in job.written().items() if key in Recipe.model_fields}
+        self._base_keys = flatten(job.model_dump(include=set(Recipe.model_fields)))
+        self.base = self._variant({}, None)
         self.whole_keys: set[str] = set()
         self._check_conditions()
         corners = {repr(point): point for point in self._corners()}
-        variants = [self._variant(point, None) for point in corners.values()]
+        variants = [self._variant(point, None, scale=False) for point in corners.values()]
         self._check_space(list(zip(corners.values(), variants, strict=True)))
+        self.trial_variants = list(variants)
+        by_code = {repr(each.references): point for point, each in zip(corners.values(), variants, strict=True)}
+        self.code_points = list(by_code.values())
         # Patch size and filter add up to the footprint, so they are tried together under every arm and protocol.
         self.data_points = list(self._data_points())
         points = [point for point in corners.values() if self._is_single(point)] + self.data_points
         variants += [self._variant(*each) for each in product(points, [None, *self.arms], self.protocols)]
-        variants += [each.model_copy(update={"control": name}) for each in variants for name in job.controls]
+        self.variants = list(variants)
+        variants += [each.model_copy(update={"control": name}) for each in variants for name in each.controls]
+        self._check_published()
         self._set_buffer([variant for variant in variants if variant.split.kind == "blocks"])
 
     def point(self, choose: Callable[[str, Dimension], Any]) -> Changes:
@@ -52,18 +64,41 @@ class Plan:
 
     def settings(self, point: Changes, arm: str | None, seed: int, protocol: str = MAIN) -> RunSettings:
         """The job's settings at a `point` of the space, under a `protocol`, with an `arm`'s changes or as a control."""
-        control = arm if arm in self.job.controls else None
+        control = arm if arm in CONTROLS else None
         settings = self._variant(point, None if control else arm, protocol)
         return settings.model_copy(update={"seed": seed, "control": control}).buffered(self.buffer)
 
-    def _variant(self, point: Changes, arm: str | None, protocol: str = MAIN) -> RunSettings:
-        settings = with_changes(self._base, point, f"search.space allows {_listed(point)}, which cannot run")
-        if protocol != MAIN:
-            settings = with_changes(settings, self.protocols[protocol], f"The protocol '{protocol}' cannot run")
-        if arm is None:
-            return settings
-        where = f"The arm '{arm}' cannot run" + (f" if the search picks {_listed(point)}" if point else "")
-        return with_changes(settings, self.arms[arm], where)
+    def controls(self, protocol: str) -> tuple[str, ...]:
+        return self._variant({}, None, protocol).controls
+
+    def _variant(self, point: Changes, arm: str | None, protocol: str = MAIN, scale: bool = True) -> RunSettings:
+        """Simpler variants are checked first, so an error belongs to the last step that this one takes."""
+        changes = {} if arm is None else self.arms[arm]
+        model = point.get("model.name", self.job.model["name"])
+        if changes.get("model.name", model) != model:
+            point = {}  # What a search found for one model says nothing of another.
+        where = f"search.space allows {_listed(point)}, which cannot run"
+        if arm is not None or protocol != MAIN:
+            where = f"The protocol '{protocol}'" if arm is None else f"The arm '{arm}'"
+            where += " cannot run" + f" if the search picks {_listed(point)}" * bool(point)
+        tree = self._written
+        for step in filter(None, [point, self.protocols[protocol], changes]):
+            for key in step:
+                if not key.startswith(SECTIONS):
+                    known = [name for name in self._base_keys if "." in name]
+                    raise InputError(
+                        f"{where}: '{key}' is not a key of data, split, model or train. {suggest(key, known)}"
+                    )
+            tree = apply_changes(tree, step)
+        with explained(where):
+            settings = RunSettings.model_validate(with_defaults(tree, self.job.defaults))
+        return settings.scaled(self.job.scale) if scale else settings
+
+    def _check_published(self) -> None:
+        titles = [Arm(arm, "", {}, [], protocol).title for arm in [BASE, *self.arms] for protocol in self.protocols]
+        published = self.job.published
+        if published and not set(published.arms) & set(titles):
+            raise InputError(f"published.arms names no arm of the job. {suggest(published.arms[0], titles)}")
 
     def _corners(self) -> Iterator[Changes]:
         """The job's own settings, then the extremes of each key and of each pair of keys, with their conditions."""
@@ -100,16 +135,17 @@ class Plan:
         """Refuse a key that changes no run, and find the ranges of whole numbers."""
         for key, dimension in self.space.items():
             outcomes: dict[str, set[str]] = {}
+            is_whole = dimension.choices is None
             for point, settings in corners:
                 if key in point:
                     others = repr({other: value for other, value in point.items() if other != key})
                     outcomes.setdefault(others, set()).add(repr(settings.used()))
-                    if dimension.choices is None and isinstance(flatten(settings.model_dump()).get(key), int):
-                        self.whole_keys.add(key)
+                    is_whole &= isinstance(flatten(settings.model_dump()).get(key), int)
             if not any(len(distinct) > 1 for distinct in outcomes.values()):
                 cause = "with this job's other settings it changes no run" if outcomes else "its 'when' never holds"
                 raise InputError(f"search.space: {key} reaches nothing: {cause}. Remove it, or change those.")
-            if key in self.whole_keys:
+            if is_whole:
+                self.whole_keys.add(key)
                 self._check_whole_range(key, dimension, next(point for point, _ in corners if key in point))
 
     def _check_whole_range(self, key: str, dimension: Dimension, context: Changes) -> None:

@@ -2,7 +2,6 @@
 
 import time
 from datetime import timedelta
-from pathlib import Path
 from statistics import fmean
 
 from rich.console import Console, Group, RenderableType
@@ -14,6 +13,9 @@ from rich.text import Text
 from polsweep.campaign.director import Director
 from polsweep.campaign.orders import Order
 from polsweep.reporting.records import Record, read_records
+from polsweep.storage import Place
+
+_REFRESH_SECONDS = 1
 
 
 def _epoch_work(order: Order) -> int:
@@ -28,20 +30,24 @@ def _work_left(order: Order, epochs_done: float) -> float:
 
 
 class Progress(Live):
-    def __init__(self, director: Director, campaign: Path, console: Console) -> None:
+    def __init__(self, director: Director, campaign: Place, console: Console) -> None:
         self._director, self._campaign = director, campaign
         self._running: dict[str, tuple[Order, Record]] = {}
+        self._read: dict[str, float] = {}
         self._began = time.monotonic()
         self._done, self._left = 0.0, 0.0
         # Start-up and compilation would distort the rate, so it is measured from the first finished epoch on.
         self._first_step: tuple[float, float] | None = None
         self._end: float | None = None
-        super().__init__(console=console, transient=True, refresh_per_second=1)
+        super().__init__(console=console, transient=True, refresh_per_second=1 / _REFRESH_SECONDS)
 
     def notice(self, run_id: str) -> None:
+        ended = run_id not in self._director.active
+        if not ended and run_id in self._running and time.monotonic() - self._read.get(run_id, 0) < _REFRESH_SECONDS:
+            return
         (record,) = read_records(self._campaign, self._director.manifest, {run_id})
         running = dict(self._running)  # The display's thread reads the old one meanwhile.
-        ended = run_id not in self._director.active
+        self._read = {key: self._read[key] for key in running} | {run_id: time.monotonic()}
         if run_id in running:
             order, before = running.pop(run_id)
             self._done += (len(record.history) - len(before.history)) * _epoch_work(order)
@@ -66,7 +72,7 @@ class Progress(Live):
             epochs, ended = typical.settings.train.epochs, [role.epochs for role in manifest.trials if role.epochs]
             trials = 0 if manifest.arms else plan.trials - len(manifest.trials)
             left += trials * fmean([epochs, *ended]) * _epoch_work(typical)
-            runs = (plan.most_arms - len(manifest.arms)) * len(plan.job.seeds)
+            runs = (plan.most_arms - len(manifest.arms)) * len(plan.seeds)
             left += max(runs, 0) * (epochs * _epoch_work(typical) + len(typical.split.test))
         self._left = left
         if self._first_step is None and self._done:

@@ -1,4 +1,4 @@
-"""An embedded Ray that talks to nothing outside the machine. Every use of a private Ray API is in this module.
+"""Ray, embedded and confined to this machine, or a cluster's. Every use of a private Ray API is in this module.
 
 Ray reads its settings as it is imported, so import this module before any other part of Ray.
 """
@@ -7,11 +7,12 @@ import logging
 import os
 import secrets
 import signal
-import sys
+import socket
 import tempfile
 import threading
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -22,10 +23,7 @@ from polsweep.errors import InputError
 
 os.environ.update(
     {
-        # Bind loopback, and do not look for this machine's address by opening a socket towards 8.8.8.8.
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_AUTH_MODE": "token",
         "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
         "RAY_CHDIR_TO_TRIAL_DIR": "0",
         "RAY_TRAIN_METRICS_ENABLED": "0",
@@ -36,58 +34,105 @@ os.environ.update(
         "TUNE_DISABLE_SIGINT_HANDLER": "1",
         "RAY_AIR_NEW_OUTPUT": "0",  # The older console output is the one that can be silenced.
         "TUNE_GLOBAL_CHECKPOINT_S": "1000000",
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-        "NCCL_SOCKET_IFNAME": "lo",
+        "TUNE_MAX_PENDING_TRIALS_PG": "10000",  # The dispatcher sets the limit, and all its actors start together.
     }
 )
-# A token in the environment keeps other users of the machine out, and Ray from writing one into the home folder.
-os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
 import ray
 import ray._private.node
 import ray._private.ray_constants
 
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+_CONNECT_SECONDS = 5
+
 
 @contextmanager
-def local_ray(cpus: int) -> Iterator[None]:
-    """Run Ray for the length of the block, and leave no process behind. Inside another such block, share its Ray."""
+def _connected(**settings: Any) -> Iterator[None]:
+    on_termination = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(**_QUIET, **settings)
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_termination)  # Ray's own handler aborts, leaving all its processes.
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
+    """Run Ray for the length of the block, and leave no process behind. If Ray is up already, share it."""
     if ray.is_initialized():
         yield
         return
-    if ray._private.ray_constants.ENABLE_RAY_CLUSTER:
-        raise InputError("Ray was imported before polsweep could confine it to this machine. Import it afterwards.")
-    on_termination = signal.getsignal(signal.SIGTERM)
+    # A token in the environment keeps other users of the machine out, and Ray from writing one into the home folder.
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    # Bind loopback, and do not look for this machine's address by opening a socket towards 8.8.8.8.
+    confined = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token"}
     before = set(psutil.Process().children(recursive=True))
+    started: set[psutil.Process] = set()
     # Ray's sockets live here, and their paths may have 107 bytes at most.
     short_root = "/tmp" if len(tempfile.gettempdir()) > 24 and Path("/tmp").is_dir() else None
-    with tempfile.TemporaryDirectory(prefix="ps-", dir=short_root, ignore_cleanup_errors=True) as scratch:
+    with (
+        tempfile.TemporaryDirectory(prefix="ps-", dir=short_root, ignore_cleanup_errors=True) as scratch,
+        patch.dict(os.environ, confined),
+        patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # The API process asks cloud metadata addresses where it is, whatever the settings.
+        patch.object(ray._private.node.Node, "start_api_server"),
+    ):
+        machine = {"num_cpus": cpus, "num_gpus": gpus, "resources": {"TPU": 0}}
         try:
-            # The API process asks cloud metadata addresses where it is, whatever the settings.
-            with patch.object(ray._private.node.Node, "start_api_server"):
-                ray.init(
-                    address="local",
-                    num_cpus=cpus,
-                    resources={"TPU": 0},
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.CRITICAL,
-                    _temp_dir=scratch,
-                )
-            if threading.current_thread() is threading.main_thread():
-                signal.signal(signal.SIGTERM, on_termination)  # Ray's own handler aborts, leaving all its processes.
-            yield
+            with _connected(address="local", include_dashboard=False, _temp_dir=scratch, **machine):
+                try:
+                    yield
+                finally:
+                    started = set(psutil.Process().children(recursive=True))  # Shutting down orphans some.
         finally:
-            started = set(psutil.Process().children(recursive=True)) - before
-            ray.shutdown()
+            started = (started | set(psutil.Process().children(recursive=True))) - before
             for process in started:
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
             psutil.wait_procs(started, timeout=3)
 
 
+@contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    """Join a running cluster from one of its nodes. `address` is HOST:PORT, or auto."""
+    if ray.is_initialized():
+        yield
+        return
+    host, _, port = address.rpartition(":")
+    if address != "auto" and ("/" in address or not port.isdecimal()):
+        raise InputError("--address takes the head's HOST:PORT, or auto. For a dashboard's URL, use 'polsweep submit'.")
+    is_joined = False
+    try:
+        if address != "auto":  # Ray would keep trying for minutes.
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        with _connected(address=address):
+            is_joined = True
+            yield
+    except (OSError, RuntimeError, OverflowError, ray.exceptions.RayError) as error:
+        if is_joined:
+            raise
+        advice = "Run this on one of its nodes, with its token in RAY_AUTH_TOKEN."
+        raise InputError(f"Cannot join the Ray cluster at {address}: {error}\n{advice}") from None
+
+
 def scratch_folder() -> Path:
-    """A folder that goes when Ray does."""
+    """A folder on this node that goes when Ray does."""
     return Path(ray._private.worker.global_worker.node.get_session_dir_path())
+
+
+def keeping_idle_actors(count: int) -> AbstractContextManager[Any]:
+    """Between stages Tune would end all idle actors but one, and each new one imports torch again."""
+    from ray.tune.utils.object_cache import _ObjectCache
+
+    class Cache(_ObjectCache):
+        def __init__(self, may_keep_one: bool = True) -> None:
+            super().__init__(may_keep_one)
+            assert hasattr(self, "_max_num_objects")
+            self._max_num_objects = defaultdict(lambda: count)  # type: ignore[assignment]
+
+    return patch("ray.tune.execution.tune_controller._ObjectCache", Cache)
 
 
 def without_placement_group_cleaner(trainer: Any) -> Any:

@@ -1,56 +1,91 @@
 """Running a job: every check first, then only the runs that its folder lacks, then the report."""
 
+import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from filelock import FileLock, Timeout
+import numpy as np
 from rich.console import Console
+from rich.text import Text
 
+from polsweep.bucket import BucketPath
 from polsweep.campaign.director import Director
+from polsweep.campaign.exclusion import exclusive
+from polsweep.campaign.faults import DISK_FULL, is_disk_full
 from polsweep.campaign.orders import Order, OrderBook
-from polsweep.campaign.placement import available_cpus, place
+from polsweep.campaign.placement import Node, available_cpus, place
 from polsweep.campaign.plan import Plan
 from polsweep.campaign.progress import Progress
 from polsweep.campaign.provenance import describe_machine
-from polsweep.errors import InputError
+from polsweep.errors import InputError, without_credentials
 from polsweep.polarimetry.bases import CHANNELS
 from polsweep.reporting.manifest import BASE, MANIFEST_FILE, Manifest
 from polsweep.reporting.results import Results
 from polsweep.reporting.wording import listed
+from polsweep.storage import Place, place_of
 from polsweep.tracking.follower import Follower
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-class Campaign:
-    """A plan with its data read and checked. Making one writes nothing and does not start Ray."""
+@dataclass(frozen=True)
+class _Audience:
+    progress: Progress
+    follower: Follower
+    check_lease: Callable[[], None]
 
-    def __init__(self, plan: Plan, folder: Path | None = None) -> None:
+    def notice(self, run_id: str) -> None:
+        self.check_lease()
+        self.progress.notice(run_id)
+        self.follower.notice(run_id)
+
+    def say(self, message: str) -> None:
+        self.progress.console.print(Text(message), soft_wrap=True)
+
+
+def campaign_folder(plan: Plan, given: str | Place | None) -> Place:
+    folder = place_of(given or "campaigns/" + re.sub(r"[^\w-]+", "-", plan.job.name))
+    if isinstance(folder, BucketPath) and not plan.job.tracking.uri:
+        raise InputError("MLflow cannot keep its database in S3. Name an MLflow server with tracking.uri=http://...")
+    return folder
+
+
+class Campaign:
+    """A plan with its data read and checked. Making one writes nothing and does not start Ray.
+
+    With an `address` it runs on that Ray cluster, and else on a Ray of its own.
+    """
+
+    def __init__(self, plan: Plan, folder: str | Place | None = None, address: str | None = None) -> None:
         job = plan.job
-        self.plan = plan
-        self.folder = (folder or Path("campaigns", re.sub(r"[^\w-]+", "-", job.name))).absolute()
+        self.plan, self.address = plan, address
+        self.folder = campaign_folder(plan, folder)
         _check_folder(self.folder)
         self.cpus = available_cpus()
-        place(plan, self.cpus, gpus=None)
+        if address is None:
+            # Only Ray knows the GPUs, so here there are as many as are asked for.
+            place(plan, [Node(self.cpus, job.resources.workers)])
         self.book = OrderBook(self.folder)
+        trials = []
         if job.search:
             trials = [
-                self.book.order(plan.settings(point, None, job.search.seed), False) for point in [{}, *plan.data_points]
+                self.book.order(plan.settings(point, None, job.search.seed), False)
+                for point in [{}, *plan.data_points, *plan.code_points]
             ]
-            _check_searchable(trials[0], job.objectives)
+            _check_searchable(trials, job.objectives)
             self.book.withhold_from_tests(trials[0])
         # With a search, these stand in for the arms, which start from its winner.
         self.orders = {
             (protocol, arm or BASE): [
-                self.book.order(plan.settings({}, arm, seed, protocol), True) for seed in job.seeds
+                self.book.order(plan.settings({}, arm, seed, protocol), True) for seed in plan.seeds
             ]
             for protocol in plan.protocols
-            for arm in [None, *plan.arms, *job.controls]
+            for arm in [None, *plan.arms, *plan.controls(protocol)]
         }
+        _try_users_code([*trials, *(orders[0] for orders in self.orders.values())])
 
     def describe(self) -> list[str]:
         """The plan, in lines for a person."""
@@ -58,7 +93,10 @@ class Campaign:
         lines = [f"Job      {job.name} ({job.task}), in {self.folder}"]
         for protocol in plan.protocols:
             lines += [f"Protocol {protocol}"] * bool(job.protocols) + _describe_data(self.orders[protocol, BASE][0])
-        lines.append(f"Model    {job.model['name']}, {job.train.epochs} epochs, seeds {list(job.seeds)}")
+        model = plan.base.used()["model"]["name"] + f", {plan.base.train.epochs} epochs" * (
+            not job.model_entry.is_fitted
+        )
+        lines.append(f"Model    {model}, seeds {list(plan.seeds)}")
         if job.search:
             lines.append(f"Search   {plan.trials} trials for {', '.join(job.objectives)} over {', '.join(plan.space)}")
             lines.append(f"Confirm  {plan.finalists} finalist(s); the best becomes the base")
@@ -69,53 +107,76 @@ class Campaign:
         orders = {order.run_id: order for arm in self.orders.values() for order in arm if not order.settings.control}
         done = sum(order.settled() for order in orders.values())
         count = f"at most {plan.most_runs}" if job.search else f"{len(orders)}, of which {done} are done,"
-        return [*lines, f"Runs     {count} with {job.resources.workers} worker(s) each, on {self.cpus} CPUs"]
+        machine = f"the cluster at {self.address}" if self.address else f"{self.cpus} CPUs"
+        return [*lines, f"Runs     {count} with {job.resources.workers} worker(s) each, on {machine}"]
 
     def run(self, console: Console, command: str = "") -> tuple[Results, dict[str, "pd.DataFrame"]]:
         """Do what is missing. However that ends, the report and MLflow then show what the folder holds."""
-        job = self.plan.job
-        with _exclusive(self.folder):
-            manifest = Manifest.read(self.folder) if (self.folder / MANIFEST_FILE).exists() else Manifest()
-            manifest.name, manifest.task, manifest.objectives = job.name, job.task, list(job.objectives)
-            manifest.job = job.model_dump(mode="json", exclude={"tracking"}, exclude_unset=True)
-            manifest.space = {key: dimension.model_dump(mode="json") for key, dimension in self.plan.space.items()}
-            manifest.provenance |= {"Command": command, "To repeat it": "polsweep run report/job.yaml --out NEW_FOLDER"}
-            manifest.write(self.folder)
-            director = Director(self.plan, self.book, manifest, self.folder)
-            first = director.next_order()
-            follower = Follower(self.folder, job.tracking.uri)
-            try:
-                if first is not None:
-                    self._train(director, first, follower, console)
-            finally:
-                from polsweep.reporting.report import write_report
+        try:
+            with exclusive(self.folder) as check_lease:
+                return self._run(console, command, check_lease)
+        except OSError as error:
+            if is_disk_full(error):
+                raise InputError(DISK_FULL) from None
+            raise
 
-                results = Results.read(self.folder)
-                tables = write_report(results, self.folder / "report")
-                if problem := follower.finish():
-                    console.print(f"MLflow is behind: {problem}\nRun the job again to catch up.", markup=False)
+    def _run(
+        self, console: Console, command: str, check_lease: Callable[[], None]
+    ) -> tuple[Results, dict[str, "pd.DataFrame"]]:
+        job = self.plan.job
+        manifest = Manifest.read(self.folder) if (self.folder / MANIFEST_FILE).exists() else Manifest()
+        manifest.name, manifest.task, manifest.objectives = job.name, job.task, list(job.objectives)
+        written = {key: value for key, value in job.written().items() if key != "tracking"}
+        manifest.job = json.loads(without_credentials(json.dumps(written)))
+        manifest.space = {key: dimension.model_dump(mode="json") for key, dimension in self.plan.space.items()}
+        manifest.provenance["Command"] = without_credentials(command)
+        manifest.provenance["To repeat it"] = "polsweep run report/job.yaml --out NEW_FOLDER"
+        manifest.write(self.folder)
+        director = Director(self.plan, self.book, manifest, self.folder)
+        first = director.next_order()
+        follower = Follower(self.folder, job.tracking.uri)
+        try:
+            if first is not None:
+                with Progress(director, self.folder, console) as progress:
+                    self._train(director, first, _Audience(progress, follower, check_lease))
+        finally:
+            from polsweep.reporting.report import write_report
+
+            follower.stop()
+            check_lease()
+            results = Results.read(self.folder)
+            tables = write_report(results, self.folder / "report")
+            if problem := follower.finish():
+                console.print(f"MLflow is behind: {problem}\nRun the job again to catch up.", markup=False)
         return results, tables
 
-    def _train(self, director: Director, first: Order, follower: Follower, console: Console) -> None:
-        with Progress(director, self.folder, console) as progress:
-            from polsweep.campaign import ray_session, tuning
+    def _train(self, director: Director, first: Order, audience: _Audience) -> None:
+        from polsweep.campaign import cluster, ray_session
 
-            def listener(run_id: str) -> None:
-                progress.notice(run_id)
-                follower.notice(run_id)
+        with ray_session.joined_ray(self.address) if self.address else ray_session.local_ray(self.cpus):
+            from polsweep.campaign import tuning
 
-            with ray_session.local_ray(self.cpus):
-                gpus = tuning.usable_gpus()
-                placement = place(self.plan, self.cpus, len(gpus))
-                director.manifest.provenance = describe_machine(placement, self.cpus, gpus) | {
-                    key: director.manifest.provenance[key] for key in ("Command", "To repeat it")
-                }
-                tuning.execute(director, first, placement, listener)
+            cluster.check_installations()
+            gpus = [] if self.plan.job.resources.gpus == 0 else cluster.usable_gpus()
+            nodes = cluster.live_nodes(with_gpus=bool(gpus))
+            placement = place(self.plan, nodes)
+            director.manifest.provenance = describe_machine(placement, nodes, gpus) | {
+                key: director.manifest.provenance[key] for key in ("Command", "To repeat it")
+            }
+            tuning.execute(director, first, placement, audience)
+
+
+def _try_users_code(orders: list[Order]) -> None:
+    for order in {order.run_id: order for order in orders}.values():
+        if order.settings.references.keys() & {"model", "loss"} and not order.settled():
+            from polsweep.training.preflight import try_one_step
+
+            try_one_step(order.settings, order.assignment)
 
 
 def _describe_data(order: Order) -> list[str]:
     data, split, found = order.assignment.data, order.settings.split, order.survey()
-    size = f"{len(data.labels):,} patches" if data.labels.ndim == 1 else "×".join(map(str, data.labels.shape))
+    size = f"{len(data.labels):,} patches" if data.labels.ndim != 2 else "×".join(map(str, data.labels.shape))
     parts = {"train": "training", "val": "validation", "test": "test"}
     counts = ", ".join(f"{found['items'][part]:,} {name}" for part, name in parts.items())
     overlap = (
@@ -132,7 +193,12 @@ def _describe_data(order: Order) -> list[str]:
     ]
 
 
-def _check_searchable(base: Order, objectives: tuple[str, ...]) -> None:
+def _check_searchable(trials: list[Order], objectives: tuple[str, ...]) -> None:
+    base = trials[0]
+    if base.settings.data.dataset and any(not np.array_equal(each.split.val, base.split.val) for each in trials):
+        raise InputError(
+            "search.space: data.options change the items or their labels, so trials could not be compared."
+        )
     if not len(base.split.val):
         raise InputError(
             "A search needs validation data, and the split has none. Leave split.val out, mark some with 2 in "
@@ -144,24 +210,10 @@ def _check_searchable(base: Order, objectives: tuple[str, ...]) -> None:
             raise InputError(f"search.metric: {name} cannot be computed from {' '.join(channels)}. Choose another.")
 
 
-def _check_folder(folder: Path) -> None:
+def _check_folder(folder: Place) -> None:
     if folder.is_file():
         raise InputError(f"{folder} is a file. Give a folder for --out.")
     if not (folder / MANIFEST_FILE).exists():
         for name in ("report", "mlflow.db"):
             if (folder / name).exists():
                 raise InputError(f"{folder} is not a campaign, and its '{name}' would be changed. Give another --out.")
-
-
-@contextmanager
-def _exclusive(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / ".lock", timeout=0)
-    try:
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"Another polsweep is running in {folder}. Wait for it, or give another --out.") from None
-    try:
-        yield
-    finally:
-        lock.release()

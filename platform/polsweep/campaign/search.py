@@ -1,22 +1,26 @@
-"""The Optuna study: TPE proposes, ASHA prunes, and both keep their state in the campaign's `optuna.db`."""
+"""The Optuna study: TPE proposes, ASHA prunes, and both are restored from the campaign's log of trials."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import optuna
-from optuna.trial import FrozenTrial, Trial, TrialState
+from optuna.trial import Trial, TrialState
 
-from polsweep.campaign.job import Changes
+from polsweep.campaign.changes import Changes
+from polsweep.campaign.loading import rewritten
 from polsweep.campaign.orders import Order, fingerprint
 from polsweep.campaign.plan import Plan
 from polsweep.campaign.space import Dimension
+from polsweep.campaign.trial_log import TrialLog
 from polsweep.reporting.manifest import TrialRole
 from polsweep.reporting.standings import ranked
-from polsweep.storage import sqlite_url
+from polsweep.storage import Place
 from polsweep.training.objectives import EACH_EPOCH, sign
+from polsweep.user_code import is_reference, portable
+from polsweep.user_code.loading import sources_of
 
 # After this many proposals in a row that repeat a trial, the space counts as used up.
 _MOST_REPEATS = 60
@@ -29,7 +33,7 @@ class Study:
     A trial that was interrupted, or that failed, stays open in the study and is taken up again by the next command.
     """
 
-    def __init__(self, plan: Plan, campaign: Path, make_order: Callable[[Changes], Order]) -> None:
+    def __init__(self, plan: Plan, campaign: Place, make_order: Callable[[Changes], Order]) -> None:
         assert plan.job.search is not None
         self._plan, self._search, self._make_order = plan, plan.job.search, make_order
         search, self._objectives = self._search, plan.job.objectives
@@ -37,32 +41,20 @@ class Study:
         each_epoch = [f"val_{name}" for name in EACH_EPOCH[plan.job.task]]
         self._watched = self._objectives[0] if self._objectives in [(name,) for name in each_epoch] else None
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        grace = search.grace_epochs or max(1, plan.job.train.epochs // search.reduction**2)
-        asha = optuna.pruners.SuccessiveHalvingPruner(min_resource=grace, reduction_factor=search.reduction)
-        # More trials or finalists continue a study; any other change starts one.
-        # A run's name leaves out keys that only some trials use, so the whole sections count too.
-        sections = plan.job.model_dump(mode="json", include={"model": True, "train": True, "data": {"amplitude_range"}})
-        settings = search.model_dump(mode="json", exclude={"trials", "finalists", "metric"})
-        name = fingerprint([make_order({}).run_id, sections, self._objectives, settings])
-        storage = optuna.storages.RDBStorage(sqlite_url(campaign / "optuna.db"))
+        grace = math.ceil(plan.job.scale * (search.grace_epochs or 0)) or plan.base.train.epochs // search.reduction**2
+        asha = optuna.pruners.SuccessiveHalvingPruner(min_resource=max(grace, 1), reduction_factor=search.reduction)
         self._study = optuna.create_study(
-            storage=storage,
-            study_name=name,
-            load_if_exists=True,
             directions=["maximize" if sign(name) > 0 else "minimize" for name in self._objectives],
             pruner=asha if search.prune else optuna.pruners.NopPruner(),
         )
-        self.name = name
-        study_id = storage.get_study_id_from_name(name)
-        self._reopen = lambda number: Trial(
-            self._study, storage.get_trial_id_from_study_id_trial_number(study_id, number)
-        )
-        stored = self._study.get_trials(deepcopy=False)
-        self._asked = len(stored)
-        kept = [trial for trial in stored if "run_id" in trial.user_attrs][: search.trials]
-        self.roles = {trial.user_attrs["run_id"]: _role(number, trial) for number, trial in enumerate(kept, 1)}
-        self._interrupted = [trial for trial in kept if trial.state == TrialState.RUNNING]
+        self.name = _name(plan, make_order({}))
+        self._log = TrialLog(campaign / "searches" / self.name)
+        stored = self._log.read()
+        self.roles = {role.run_id: role for role, _ in stored[: plan.trials]}
+        self._study.add_trials(trial for role, trial in stored if role.state != "open")
+        self._interrupted = [(role, trial) for role, trial in stored[: plan.trials] if role.state == "open"]
         self._open: dict[str, tuple[Trial, int]] = {}
+        self._is_used_up = False
 
     def next_order(self) -> Order | None:
         """A trial that needs training, or None if the search has handed out all of its trials."""
@@ -90,54 +82,58 @@ class Study:
             return self._close(order, TrialState.PRUNED, None, len(history))
         return self._close(order, TrialState.COMPLETE, scores, len(history))
 
+    def _point(self, role: TrialRole) -> Changes:
+        """The trial's settings, with any code of the user's where the job now has it."""
+        choices = {_label(choice): choice for each in self._plan.space.values() for choice in each.choices or ()}
+        return {key: choices[_label(value)] if is_reference(value) else value for key, value in role.point.items()}
+
     def finalists(self) -> list[TrialRole]:
-        return ranked(self.roles.values(), self._objectives)[: self._plan.finalists]
+        best = ranked(self.roles.values(), self._objectives)[: self._plan.finalists]
+        return [replace(role, point=self._point(role)) for role in best]
 
     def _close(self, order: Order, state: TrialState, scores: list[float] | None, epochs: int) -> bool:
         trial, _ = self._open.pop(order.run_id)
-        trial.set_user_attr("outcome", {"scores": scores, "epochs": epochs})
-        self._study.tell(trial, scores if state == TrialState.COMPLETE else None, state)
+        closed = self._study.tell(trial, scores if state == TrialState.COMPLETE else None, state)
         self.roles[order.run_id] = replace(self.roles[order.run_id], state=_STATES[state], scores=scores, epochs=epochs)
+        self._log.write(self.roles[order.run_id], closed)
         return False
 
     def _resume(self) -> Order | None:
         if not self._interrupted:
             return None
-        stored = self._interrupted.pop(0)
-        order = self._make_order(stored.user_attrs["point"])
-        self._open[order.run_id] = (self._reopen(stored.number), stored.last_step or 0)
-        return order
+        role, stored = self._interrupted.pop(0)
+        self._study.enqueue_trial(stored.params)
+        # Observing it replays its epochs, and with them its place on each rung.
+        self._open[role.run_id] = (self._study.ask(stored.distributions), 0)
+        return self._make_order(self._point(role))
 
     def _propose(self) -> Order | None:
-        if len(self.roles) >= self._search.trials or self._study.user_attrs.get("used_up"):
-            return None
-        for attempt in range(_MOST_REPEATS):
-            self._study.sampler = self._sampler(repeating=attempt > 0)
+        number = len(self.roles) + 1
+        for attempt in range(0 if number > self._plan.trials or self._is_used_up else _MOST_REPEATS):
+            self._study.sampler = self._sampler(number, attempt)
             trial = self._study.ask()
-            self._asked += 1
             point = self._plan.point(lambda key, dimension, trial=trial: self._suggest(trial, key, dimension))  # type: ignore[misc]
             order = self._make_order(point)
             if order.run_id not in self.roles:
-                trial.set_user_attr("point", point)
-                trial.set_user_attr("run_id", order.run_id)
-                self.roles[order.run_id] = TrialRole(len(self.roles) + 1, order.run_id, point)
+                self.roles[order.run_id] = TrialRole(number, order.run_id, point)
+                self._log.write(self.roles[order.run_id], trial)
                 self._open[order.run_id] = (trial, 0)
                 return order
             self._study.tell(trial, state=TrialState.FAIL)
-        self._study.set_user_attr("used_up", True)
+        self._is_used_up = True
         return None
 
-    def _sampler(self, repeating: bool) -> optuna.samplers.BaseSampler:
-        # Seeded per trial, so that a resumed search does not propose its first points again.
-        seed = int(np.random.default_rng([self._search.seed, self._asked]).integers(2**32))
-        if repeating or self._search.sampler == "random":
+    def _sampler(self, number: int, attempt: int) -> optuna.samplers.BaseSampler:
+        # Seeded per trial, so that a resumed search proposes what an undisturbed one would.
+        seed = int(np.random.default_rng([self._search.seed, number, attempt]).integers(2**32))
+        if attempt or self._search.sampler == "random":
             return optuna.samplers.RandomSampler(seed)
-        return optuna.samplers.TPESampler(n_startup_trials=min(10, max(4, self._search.trials // 4)), seed=seed)
+        return optuna.samplers.TPESampler(n_startup_trials=min(10, max(4, self._plan.trials // 4)), seed=seed)
 
     def _suggest(self, trial: Trial, key: str, dimension: Dimension) -> Any:
         if dimension.choices is not None:
             # Optuna stores plain values only, and a choice may be a list or a mapping.
-            labels = [str(choice) for choice in dimension.choices]
+            labels = [_label(choice) for choice in dimension.choices]
             return dimension.choices[labels.index(trial.suggest_categorical(key, labels))]
         low, high, step = dimension.low, dimension.high, dimension.step
         assert low is not None and high is not None
@@ -146,7 +142,19 @@ class Study:
         return trial.suggest_float(key, low, high, step=step, log=dimension.log)
 
 
-def _role(number: int, trial: FrozenTrial) -> TrialRole:
-    stored = trial.user_attrs
-    outcome = stored["outcome"] if trial.state in _STATES else {}
-    return TrialRole(number, stored["run_id"], stored["point"], _STATES.get(trial.state, "open"), **outcome)
+def _label(choice: Any) -> str:
+    return portable(choice) if is_reference(choice) else str(choice)
+
+
+def _name(plan: Plan, base: Order) -> str:
+    """More trials or finalists continue a study; any other change starts one."""
+    assert plan.job.search is not None
+    # A run's name leaves out keys that only some trials use, so the whole sections count too, and all code.
+    sections = plan.job.model_dump(
+        mode="json", include={"model": True, "train": True, "defaults": True, "data": {"amplitude_range"}}
+    )
+    settings = plan.job.search.model_dump(mode="json", exclude={"trials", "finalists", "metric"})
+    versions = {variant.model_entry.results_version for variant in plan.trial_variants}
+    code = {sources_of(name).digest for variant in plan.trial_variants for name in variant.references.values()}
+    placeless = rewritten([sections, settings], lambda _, text: _label(text))
+    return fingerprint([base.run_id, placeless, plan.job.objectives, sorted(versions), sorted(code)])

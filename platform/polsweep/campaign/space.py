@@ -8,7 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from polsweep.dotted import flatten, leaves
 from polsweep.section import Section
 
-SEARCHABLE = ("model.", "train.", "data.patch_size", "data.normalize", "data.filter")
+SEARCHABLE = ("model.", "train.", "data.patch_size", "data.normalize", "data.filter", "data.options.")
 
 
 class Dimension(Section):

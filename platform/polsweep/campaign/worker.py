@@ -3,44 +3,71 @@
 from dataclasses import dataclass
 from typing import Any
 
+from polsweep.campaign.faults import StorageError
 from polsweep.campaign.ray_session import ray
 from polsweep.training.folder import RunFolder
 from polsweep.training.settings import RunSettings
+from polsweep.user_code.loading import adopt_sources
+from polsweep.user_code.sources import Sources
 
 
 @dataclass(frozen=True)
 class Ticket:
-    """An order as it travels. The parts of its assignment stay in Ray's object store, one copy for all workers."""
+    """An order as it travels. The parts of its assignment stay in Ray's object store, one copy on each node."""
 
     settings: RunSettings
     folder: RunFolder
     test: bool
+    sources: dict[str, Sources]
     data: Any
     split: Any
     geography: Any
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where a run's workers sit, and what they found amiss in its folder."""
+
+    seats: list[dict[str, Any]]
+    notices: list[str]
 
 
 class Worker:
     """Advances one run at a time, and stays warm between runs."""
 
     def __init__(self, threads: int, device: Any) -> None:
+        import torch
+
         from polsweep.training import workers
 
         workers.prepare_process(threads)
-        self._device = device
+        self._device = device if torch.cuda.is_available() else "cpu"
         self._run: Any = None
 
-    def advance(self, ticket: Ticket | None) -> None:
+    def advance(self, ticket: Ticket | None) -> Start | None:
         """Do the first step of the ticket's run or, with no ticket, the next step of the current one."""
+        start = self._take_up(ticket) if ticket else None
+        self._run.advance()
+        return start
+
+    def close(self) -> None:
+        self._run = None
+
+    def _take_up(self, ticket: Ticket) -> Start:
+        import torch
+
         from polsweep.training.assignment import Assignment
         from polsweep.training.controls import ControlRun
         from polsweep.training.loop import Run
 
-        if ticket is not None:
-            self._run = None  # Free the last run's memory first.
-            given = ticket.settings, Assignment(*ray.get([ticket.data, ticket.split, ticket.geography])), ticket.folder
-            self._run = ControlRun(*given) if ticket.settings.control else Run(*given, ticket.test, self._device)
-        self._run.advance()
-
-    def close(self) -> None:
-        self._run = None
+        self._run = None  # Free the last run's memory first, also for others on this GPU.
+        torch.cuda.empty_cache()
+        node = ray.util.get_node_ip_address()
+        if "config.json" not in ticket.folder.file_names():
+            raise StorageError(
+                f"The node {node} cannot see {ticket.folder.path}. Give --out a shared folder or an S3 URL."
+            )
+        adopt_sources(ticket.sources)
+        given = ticket.settings, Assignment(*ray.get([ticket.data, ticket.split, ticket.geography])), ticket.folder
+        self._run = ControlRun(*given) if ticket.settings.control else Run(*given, ticket.test, self._device)
+        return Start([{"node": node, "gpus": list(map(str, ray.get_gpu_ids()))}], self._run.notices)

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from polsweep.cli import campaigns, scenes
-from polsweep.errors import InputError
+from polsweep.errors import InputError, without_credentials
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(campaigns.commands)
@@ -21,5 +21,5 @@ def main() -> None:
     try:
         app()
     except (InputError, OSError) as error:
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(without_credentials(f"Error: {error}"), err=True)
         sys.exit(2)

@@ -3,7 +3,6 @@
 import shlex
 import signal
 import sys
-from collections import Counter
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,7 +11,8 @@ import typer
 
 commands = typer.Typer()
 
-Folder = Annotated[Path, typer.Argument(metavar="DIR", help="A campaign folder.")]
+Job = Annotated[str, typer.Argument(help="A YAML file, or the name of a shipped job.")]
+Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As train.epochs=10.")]
 
 
 class Listing(StrEnum):
@@ -24,13 +24,14 @@ class Listing(StrEnum):
 
 @commands.command()
 def run(
-    job: Annotated[str, typer.Argument(help="A YAML file, or the name of a shipped job.")],
-    overrides: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As train.epochs=10.")] = None,
-    out: Annotated[Path | None, typer.Option(help="The campaign folder.  [default: campaigns/NAME]")] = None,
+    job: Job,
+    overrides: Overrides = None,
+    out: Annotated[str | None, typer.Option(help="The campaign's folder or S3 URL.  [default: campaigns/NAME]")] = None,
+    address: Annotated[str | None, typer.Option(help="Join the Ray cluster at HOST:PORT, or auto.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the job and print its plan.")] = False,
 ) -> None:
     """Search, confirm and ablate as a job says. Running it again does only what is missing."""
-    from polsweep.campaign.job import load_job
+    from polsweep.campaign.loading import load_job
     from polsweep.campaign.plan import Plan
 
     plan = Plan(load_job(job, overrides or []))
@@ -40,7 +41,7 @@ def run(
     from polsweep.campaign.runner import Campaign
     from polsweep.reporting.terminal import print_summary
 
-    campaign = Campaign(plan, out)
+    campaign = Campaign(plan, out, address)
     typer.echo("\n".join(campaign.describe()))
     if dry_run:
         return
@@ -61,25 +62,46 @@ def run(
 
 
 @commands.command()
-def status(folder: Folder) -> None:
-    """Show each run of a campaign: done, unfinished or failed, and why."""
-    from polsweep.reporting.manifest import Manifest
-    from polsweep.reporting.records import read_records
+def submit(
+    job: Job,
+    address: Annotated[str, typer.Option(help="The cluster's dashboard, as http://HEAD:8265.")],
+    overrides: Overrides = None,
+    out: Annotated[
+        str | None, typer.Option(help="An S3 URL, or a folder that all nodes share.  [default: campaigns/NAME, here]")
+    ] = None,
+) -> None:
+    """Hand a job to a Ray cluster, where it runs on without this machine. Submitting it again resumes it."""
+    from polsweep.campaign.loading import load_job
+    from polsweep.campaign.plan import Plan
 
-    manifest = Manifest.read(folder)
-    records = read_records(folder, manifest)
-    for record in records:
-        typer.echo(f"{record.run_id}  {record.name}: {record.outcome()}")
-    counts = ", ".join(f"{count} {name}" for name, count in Counter(record.status for record in records).items())
-    typer.echo(f"{manifest.name} has {'ended' if manifest.complete else 'not ended'}: {counts or 'no runs yet'}.")
+    plan = Plan(load_job(job, overrides or []))
+
+    from polsweep.campaign import submission
+    from polsweep.campaign.runner import campaign_folder
+    from polsweep.errors import without_credentials
+
+    folder = campaign_folder(plan, out)
+    name, left_behind = submission.submit(plan, address, folder)
+    for path, reason in left_behind.items():
+        typer.echo(f"The cluster must have {path}: {reason}.")
+    ray_job = f"--address {shlex.quote(without_credentials(address))} {name}"
+    typer.echo(f"Submitted {name}, which writes to {folder}.")
+    typer.echo(f"Follow it: ray job logs --follow {ray_job}\nStop it:   ray job stop {ray_job}")
+
+
+@commands.command()
+def status(folder: Annotated[str, typer.Argument(metavar="DIR", help="A campaign's folder or S3 URL.")]) -> None:
+    """Show each run of a campaign: done, running, waiting or failed, and why."""
+    from polsweep.campaign.status import status_lines
+    from polsweep.storage import place_of
+
+    typer.echo("\n".join(status_lines(place_of(folder))))
 
 
 @commands.command()
 def report(
-    folders: Annotated[
-        list[Path], typer.Argument(metavar="DIR...", help="One campaign folder, or several to compare.")
-    ],
-    out: Annotated[Path | None, typer.Option(help="Where to write.  [default: DIR/report, or comparison]")] = None,
+    folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="One campaign folder, or several to compare.")],
+    out: Annotated[str | None, typer.Option(help="Where to write.  [default: DIR/report, or comparison]")] = None,
     umap: Annotated[bool, typer.Option("--umap", help="Draw the latents with UMAP, which needs umap-learn.")] = False,
 ) -> None:
     """Rebuild a report from run folders, or compare campaigns with the first one's base."""
@@ -88,14 +110,19 @@ def report(
     from polsweep.reporting.report import write_report
     from polsweep.reporting.results import Results, side_by_side
     from polsweep.reporting.terminal import print_summary
+    from polsweep.storage import place_of
 
-    results = side_by_side(folders) if folders[1:] else Results.read(folders[0])
-    out = (out or (Path("comparison") if folders[1:] else folders[0] / "report")).absolute()
-    print_summary(results, write_report(results, out, umap), out, Console(highlight=False))
+    first, *others = map(place_of, folders)
+    results = side_by_side([first, *others]) if others else Results.read(first)
+    target = place_of(out or ("comparison" if others else first / "report"))
+    print_summary(results, write_report(results, target, umap), target, Console(highlight=False))
 
 
 @commands.command()
-def ui(folder: Folder, port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
+def ui(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A campaign folder.")],
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+) -> None:
     """Serve a campaign's MLflow UI, to this machine only."""
     from polsweep.tracking.server import address, serve
 

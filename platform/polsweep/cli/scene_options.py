@@ -91,7 +91,7 @@ def _scene_keys(scene: str) -> dict[str, Any]:
     if not path.exists() and scene.lower().replace("_", "-") in DATASETS:
         return {"name": scene}
     if path.suffix.lower() in (".yaml", ".yml") or (not path.exists() and scene in shipped("jobs")):
-        from polsweep.campaign.job import load_job
+        from polsweep.campaign.loading import load_job
 
         return load_job(scene).data.source().model_dump()
     return {"path": scene}

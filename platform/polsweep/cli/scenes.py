@@ -106,7 +106,7 @@ def decompose(
 @commands.command()
 def predict(
     context: typer.Context,
-    run: Annotated[Path, typer.Argument(help="A run's folder (CAMPAIGN/runs/RUN_ID), or its model file.")],
+    run: Annotated[str, typer.Argument(help="A run's folder (CAMPAIGN/runs/RUN_ID), or its model file.")],
     scene: options.Scene,
     out: options.Out,
     bands: options.Bands = None,
@@ -115,16 +115,19 @@ def predict(
     mask: options.Mask = None,
     dual_pol: options.DualPol = None,
     device: options.Device = "auto",
+    model: Annotated[str | None, typer.Option(metavar="FILE.py:NAME", help="The code of a model of your own.")] = None,
 ) -> None:
     """Write a trained model's class map and confidence, or its reconstruction, as a GeoTIFF and a PNG."""
     from polsweep.data.opening import open_source
 
     source = options.source(context)
     opened = open_source(source)
+    from polsweep.storage import place_of
     from polsweep.training.checkpoint import load_predictor
     from polsweep.training.prediction import predict_map
+    from polsweep.user_code import anchored
 
-    predictor = load_predictor(run)
+    predictor = load_predictor(place_of(run), model and anchored(model, Path.cwd()))
     picture = predict_map(
         predictor, opened.scene, out, options.prepare_device(device), source.dual_pol, options.progress
     )

@@ -28,7 +28,7 @@ class PatchCollection:
     shape: tuple[int, int]
     channels: tuple[str, ...]
     labels: np.ndarray
-    """int16 (N,): an index into `classes`."""
+    """int16 (N,), or (N, H, W) with one for each pixel: an index into `classes`, or -1."""
     classes: tuple[LabelClass, ...]
     scenes: np.ndarray
     """str (N,): the scene or city that each patch was cut from, or '' if unknown."""

@@ -11,6 +11,7 @@ from polsweep.data.collection import PatchCollection, open_collection, open_name
 from polsweep.data.datasets import DATASETS
 from polsweep.data.labelled import memory_allowance
 from polsweep.data.source import SceneSource
+from polsweep.data.user_dataset import open_dataset
 from polsweep.errors import InputError
 
 _PATCHES_AT_ONCE = 256
@@ -27,18 +28,34 @@ class LabelledImages(PatchCollection):
     def read(self, indices: Iterable[int]) -> np.ndarray:
         return super().read(indices) if self.patches is None else self.patches[list(indices)]
 
+    def window(self, size: int) -> tuple[slice, slice]:
+        """The rows and columns of a patch's central square."""
+        top, left = ((side - size) // 2 for side in self.shape)
+        return slice(top, top + size), slice(left, left + size)
 
-def load_images(source: SceneSource) -> LabelledImages:
-    if source.model_dump(exclude_defaults=True, exclude={"name", "path"}):
-        raise InputError("The image task reads a collection of patches as it is. Give only data.path or data.name.")
+    def centre(self, size: int) -> np.ndarray:
+        """(size, size): the flat indices, within a patch, of that square's pixels."""
+        return np.arange(self.shape[0] * self.shape[1]).reshape(self.shape)[self.window(size)]
+
+
+def _open(source: SceneSource, task: str) -> PatchCollection:
+    known = {"dataset", "options", "bands", "unlabelled", "classes"} if source.dataset else {"name", "path"}
+    if others := source.model_dump(exclude_defaults=True, exclude=known):
+        raise InputError(f"A collection of patches is read as it is. Remove data.{min(others)}.")
+    if source.dataset:
+        return open_dataset(source, task)
     if source.name and not DATASETS[source.name].is_collection:
         raise InputError(f"{source.name} is a scene, not a collection of patches. Use task: pixel or segmentation.")
-    found = open_collection(source.path) if source.path else open_named_collection(str(source.name))
+    return open_collection(source.path) if source.path else open_named_collection(str(source.name))
+
+
+def load_images(source: SceneSource, task: str = "image") -> LabelledImages:
+    found = _open(source, task)
     shape = (len(found), *found.shape, len(found.channels))
     patches = np.empty(shape, np.complex64) if 8 * np.prod(shape) <= memory_allowance() else None
     places = None if found.positions is None else found.positions.tolist()
-    facts = [shape, found.channels, found.labels.tolist(), found.scenes.tolist(), places]
-    digest = hashlib.sha256(json.dumps(facts).encode())
+    facts = [shape, found.channels, [entry.value for entry in found.classes], found.scenes.tolist(), places]
+    digest = hashlib.sha256(json.dumps(facts).encode() + found.labels.astype("<i2").tobytes())
     for start in range(0, len(found), _PATCHES_AT_ONCE):
         some = found.read(range(start, min(start + _PATCHES_AT_ONCE, len(found))))
         digest.update(some.tobytes())

@@ -28,6 +28,11 @@ class Geography:
     distances: np.ndarray | None
 
 
+def _commonest(labels: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    counts = np.stack([(labels == label).sum(axes) for label in range(labels.max() + 1)])
+    return np.where(counts.any(0), counts.argmax(0), -1)
+
+
 class Layout(ABC):
     @abstractmethod
     def regions(self, settings: SplitSettings, mask: np.ndarray | None) -> np.ndarray | None:
@@ -79,15 +84,30 @@ class PixelLayout(Layout):
         return _BLOCKS_ACROSS * round(np.sqrt(self.labels.size) / _BLOCKS_ACROSS)
 
 
-class TileLayout(PixelLayout):
+class _Tiles(Layout):
+    """Items that each cover many pixels of `_pixel_labels`."""
+
+    _pixel_labels: np.ndarray
+
+    @abstractmethod
+    def _pixels(self, items: np.ndarray) -> np.ndarray:
+        """(items, pixels of one): flat indices."""
+
+    def units(self, items: np.ndarray) -> np.ndarray:
+        pixels = self._pixels(items).ravel()
+        return pixels[self._pixel_labels.ravel()[pixels] >= 0]
+
+    def touches(self, items: np.ndarray, marked: np.ndarray) -> np.ndarray:
+        return marked[self._pixels(items)].any(1)
+
+
+class TileLayout(_Tiles, PixelLayout):
     """Tiles lie side by side from the top left; a remainder is dropped. Their commonest class stratifies them."""
 
     def __init__(self, labels: np.ndarray, size: int) -> None:
         super().__init__(labels)
-        self.size = size
-        tiles = blocks_of(labels, size, size)
-        counts = np.stack([(tiles == label).sum((1, 3)) for label in range(labels.max() + 1)])
-        self._commonest = np.where(counts.any(0), counts.argmax(0), -1)
+        self.size, self._pixel_labels = size, labels
+        self._commonest = _commonest(blocks_of(labels, size, size), (1, 3))
         if np.count_nonzero(self._commonest >= 0) < 3:
             raise InputError(f"The scene has fewer than three usable tiles of {size} pixels. Lower data.patch_size.")
 
@@ -106,13 +126,6 @@ class TileLayout(PixelLayout):
         places = (np.divmod(tiles, self._commonest.shape[1]) for tiles in (split.train, split.val, split.test))
         return Split(*(self.size * (row * self.labels.shape[1] + column) for row, column in places))
 
-    def units(self, items: np.ndarray) -> np.ndarray:
-        pixels = self._pixels(items).ravel()
-        return pixels[self.labels.ravel()[pixels] >= 0]
-
-    def touches(self, items: np.ndarray, marked: np.ndarray) -> np.ndarray:
-        return marked[self._pixels(items)].any(1)
-
     def _pixels(self, items: np.ndarray) -> np.ndarray:
         return items[:, None] + (np.arange(self.size)[:, None] * self.labels.shape[1] + np.arange(self.size)).ravel()
 
@@ -129,7 +142,8 @@ class ImageLayout(Layout):
     def regions(self, settings: SplitSettings, mask: np.ndarray | None) -> np.ndarray | None:
         if settings.kind == "random":
             return None
-        regions = splits.assign_blocks(self._blocks(settings.block_size), self.labels, 1, settings.seed, TILE_REGIONS)
+        blocks, labels = self._blocks(settings.block_size), self.labels.clip(min=0)
+        regions = splits.assign_blocks(blocks, labels, 1, settings.seed, TILE_REGIONS)
         for kept, dropped in [(TRAIN, VAL), (TRAIN, TEST), (VAL, TEST)] if self._places is not None else []:
             regions[(regions == dropped) & (self._distances(regions == kept) < self._side + (settings.buffer or 0))] = 0
         return regions
@@ -144,15 +158,37 @@ class ImageLayout(Layout):
         if self._places is not None:
             keys = self._places // (size or _PATCHES_ACROSS_A_BLOCK * self._side)
         else:
-            groups = self._scenes * (self.labels.max() + 1) + self.labels.astype(np.int64)
+            groups = self._groups()
             order = np.argsort(groups, kind="stable")
             place = np.empty(len(groups), np.int64)
             place[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
             keys = np.column_stack([groups, place * _RUNS_PER_SCENE // np.bincount(groups)[groups]])
         return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
 
+    def _groups(self) -> np.ndarray:
+        return self._scenes * (self.labels.max() + 2) + self.labels.astype(np.int64)
+
     def _distances(self, targets: np.ndarray) -> np.ndarray:
         from scipy.spatial import KDTree
 
         assert self._places is not None
         return KDTree(self._places[targets]).query(self._places, p=np.inf)[0].clip(max=FAR).astype(np.int16)
+
+
+class MaskedImageLayout(_Tiles, ImageLayout):
+    """Patches with a label for each pixel. The pixels of their centres, of side `size`, are the units."""
+
+    def __init__(self, images: LabelledImages, size: int) -> None:
+        super().__init__(images)
+        self._pixel_labels, self._centre = images.labels, images.centre(size)
+        self.labels = _commonest(images.labels.reshape(len(images), -1)[:, self._centre.ravel()], (1,))
+
+    def geography(self, split: Split) -> Geography:
+        return Geography(np.repeat(self._blocks(None).astype(np.int16), self._pixel_labels[0].size), None)
+
+    def _pixels(self, items: np.ndarray) -> np.ndarray:
+        return items[:, None] * self._pixel_labels[0].size + self._centre.ravel()
+
+    def _groups(self) -> np.ndarray:
+        # Consecutive tiles are neighbours whatever their classes.
+        return self._scenes

@@ -2,30 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Self
 
 import torch
 from torch import Tensor
 
-# Powers this far below the training pixels' median are raised to that level, as are negative ones.
-_POWER_FLOOR = 1e-4
-
-
-def diagonal_channels(channels: int) -> int:
-    """The side of the Hermitian matrix whose upper triangle has `channels` elements."""
-    return (math.isqrt(8 * channels + 1) - 1) // 2
-
-
-def _log_features(matrices: Tensor, floor: float) -> Tensor:
-    """Log powers, then coherences Tij/√(Tii·Tjj) clipped to the unit disc."""
-    side = diagonal_channels(matrices.shape[-1])
-    powers = matrices[..., :side].real.clamp(min=floor)
-    amplitudes = powers.sqrt()
-    first, second = map(list, zip(*combinations(range(side), 2), strict=True))
-    products = torch.view_as_real(matrices[..., side:]) / (amplitudes[..., first] * amplitudes[..., second])[..., None]
-    coherences = products * (products[..., :1].square() + products[..., 1:].square()).clamp(min=1).rsqrt()
-    return torch.cat([powers.log().to(matrices.dtype), torch.view_as_complex(coherences)], dim=-1)
+from polsweep.polarimetry.log_features import POWER_FLOOR, diagonal_channels, log_features
 
 
 @dataclass(frozen=True)
@@ -42,12 +24,15 @@ class Normalization:
 
     @classmethod
     def fit(cls, kind: str, matrices: Tensor) -> Self:
-        """`kind` is "log" or "zscore"; `matrices` is (pixels, n), free of no-data."""
-        floor = None
+        """`matrices` is (pixels, n), free of no-data. The `kind` "raw" only divides all by one typical modulus."""
+        floor, channels = None, matrices.shape[1]
+        if kind == "raw":
+            largest = matrices.abs().amax(1)
+            return cls(None, matrices.new_zeros(channels), largest[largest > 0].median().repeat(channels))
         if kind == "log":
             powers = matrices[:, : diagonal_channels(matrices.shape[1])].real
-            floor = _POWER_FLOOR * float(powers[powers > 0].median().nan_to_num(1.0))
-            matrices = _log_features(matrices, floor)
+            floor = POWER_FLOOR * float(powers[powers > 0].median().nan_to_num(1.0))
+            matrices = log_features(matrices, floor)
         precise = matrices.to(torch.complex128)
         mean, std = precise.mean(0), precise.std(0, correction=0)
         # A constant channel, such as T13 of a reflection-symmetric model, has nothing to scale.
@@ -55,7 +40,7 @@ class Normalization:
 
     def __call__(self, matrices: Tensor) -> Tensor:
         """Inputs of the same shape. No-data (NaN) becomes 0, the training mean."""
-        features = matrices if self.floor is None else _log_features(matrices, self.floor)
+        features = matrices if self.floor is None else log_features(matrices, self.floor)
         parts = torch.view_as_real(features - self.mean.to(features.device)) / self.std.to(features.device)[:, None]
         return torch.view_as_complex(parts.nan_to_num_(0.0))
 

@@ -13,6 +13,7 @@ from polsweep.polarimetry.bases import CHANNELS, Basis
 
 NO_DATA = np.complex64(complex(np.nan, np.nan))
 TILE_SHAPE = (256, 1024)
+MAX_SIDE, MAX_PIXELS = 10**6, 2 * 10**10
 
 Window = tuple[slice, slice]
 
@@ -35,6 +36,14 @@ class Scene:
     format: str = "array"
     files: tuple[Path, ...] = ()
     georeference: Callable[[], Georeference | None] = no_georeference
+
+    def __post_init__(self) -> None:
+        height, width = self.shape
+        if max(height, width) > MAX_SIDE or height * width > MAX_PIXELS:
+            raise InputError(
+                f"The scene claims {height:,} × {width:,} pixels; the limits are {MAX_SIDE:,} a side and "
+                f"{MAX_PIXELS:,} in all. Check its header, or cut it in parts."
+            )
 
     @classmethod
     def from_array(cls, values: np.ndarray, basis: Basis) -> Self:

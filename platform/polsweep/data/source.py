@@ -108,11 +108,13 @@ class Preprocessing(Section):
 
 
 class SceneSource(Preprocessing):
-    """One of `name`, `path` and `simulate`, and how to read it."""
+    """One of `name`, `path`, `simulate` and `dataset`, and how to read it. `options` are those of a `dataset`."""
 
     name: str | None = None
     path: JobPath | None = None
     simulate: Simulation | None = None
+    dataset: str | None = Field(default=None, pattern=":")
+    options: dict[str, Any] | None = None
 
     bands: tuple[str, ...] | None = None
     variable: str | None = None
@@ -146,13 +148,15 @@ class SceneSource(Preprocessing):
 
     @model_validator(mode="after")
     def _check_one_scene(self) -> Self:
-        given = [key for key in ("name", "path", "simulate") if getattr(self, key) is not None]
+        given = [key for key in ("name", "path", "simulate", "dataset") if getattr(self, key) is not None]
         if len(given) != 1:
             raise ValueError(
-                "give exactly one of 'name' (a named data set), 'path' (your own scene) and 'simulate'"
+                "give exactly one of 'name' (a named data set), 'path' (your own scene), 'simulate' and 'dataset'"
                 + (f"; got {' and '.join(given)}. Set the unwanted one to null." if given else ".")
             )
-        if self.path is None and (self.bands or self.variable):
+        if self.options and not self.dataset:
+            raise ValueError("'options' are those of a 'dataset'. Remove them.")
+        if self.path is None and ((self.bands and not self.dataset) or self.variable):
             raise ValueError("'bands' and 'variable' describe the file at 'path'. Remove them.")
         if self.simulate and (self.labels or self.labels_variable):
             raise ValueError("a simulated scene brings its own labels. Remove 'labels'.")
@@ -163,4 +167,4 @@ class SceneSource(Preprocessing):
 
         A run's identity leaves them out: whatever they change in a result also changes the scene's digest.
         """
-        return self.model_dump(mode="json", include={"name", "path", "labels", "mask", "classes"})
+        return self.model_dump(mode="json", include={"name", "path", "labels", "mask", "classes", "dataset"})

@@ -22,12 +22,16 @@ _MAX_BLOCKS = 20_000
 
 
 class SplitSettings(Section):
-    """`train`, `val` and `test` are shares of each class's labelled items. `block_size` and `buffer` are in pixels."""
+    """`train`, `val` and `test` are shares of each class's labelled items. `block_size` and `buffer` are in pixels.
+
+    Each part then keeps the share `scale` of its items.
+    """
 
     kind: Literal["blocks", "random", "mask"] = "blocks"
     train: float | None = Field(None, gt=0, le=1)
     val: float | None = Field(None, ge=0, le=1)
     test: float | None = Field(None, gt=0, le=1)
+    scale: float | None = Field(None, gt=0, le=1)
     seed: NonNegativeInt = 0
     path: JobPath | None = None
     block_size: PositiveInt | None = None
@@ -147,18 +151,23 @@ def _draw(
     sizes = np.bincount(flat[flat >= 0])
     free = flat >= 0
 
+    def sample(pool: np.ndarray, quota: np.ndarray, entropy: list[int]) -> np.ndarray:
+        # Ranks belong to items, so a larger share holds the smaller one, and runs on it stay paired.
+        rank = np.random.default_rng(entropy).random(len(flat), np.float32)[pool]
+        pool = pool[np.lexsort((rank, flat[pool]))]
+        place = np.arange(len(pool)) - np.searchsorted(flat[pool], flat[pool])
+        return np.sort(pool[place < quota[flat[pool]]])
+
     def draw(region: int, share: float | None, *entropy: int) -> np.ndarray:
         pool = np.flatnonzero(free if regions is None else free & (regions.ravel() == region))
         if share is not None:
-            # Ranks belong to items, so a larger share holds the smaller one, and runs on it stay paired.
-            rank = np.random.default_rng([region, *entropy]).random(len(flat), np.float32)[pool]
-            pool = pool[np.lexsort((rank, flat[pool]))]
-            place = np.arange(len(pool)) - np.searchsorted(flat[pool], flat[pool])
             quota = np.maximum(np.round(share * sizes), share > 0)
             if regions is None and region == VAL:
                 quota = np.minimum(quota, sizes - 1)  # a class's only item trains
-            pool = np.sort(pool[place < quota[flat[pool]]])
+            pool = sample(pool, quota, [region, *entropy])
         free[pool] = False
+        if settings.scale is not None:
+            return sample(pool, np.ceil(settings.scale * np.bincount(flat[pool])), [region, *entropy])
         return pool
 
     val = draw(VAL, default_val if settings.val is None else settings.val, settings.seed)

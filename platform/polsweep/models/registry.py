@@ -27,6 +27,7 @@ MODELS = {
         "polsweep.models.polyphase:ResNet",
         tasks=("image", "pixel"),
         results_version=1,
+        space="polyphase",
     ),
     "unet": ModelEntry(
         "Shift-equivariant UNet with polyphase sampling, complex or real",
@@ -34,6 +35,7 @@ MODELS = {
         "polsweep.models.polyphase:UNet",
         tasks=("segmentation",),
         results_version=1,
+        space="polyphase",
     ),
     "autoencoder": ModelEntry(
         "Shift-equivariant autoencoder with polyphase sampling, complex or real",
@@ -41,6 +43,7 @@ MODELS = {
         "polsweep.models.polyphase:Autoencoder",
         tasks=("reconstruction",),
         results_version=1,
+        space="polyphase",
     ),
     **BASELINES,
 }

@@ -15,7 +15,8 @@ def to_parts(z: Tensor) -> Tensor:
 
 
 def from_parts(x: Tensor, is_complex: bool) -> Tensor:
-    """The inverse of `to_parts`."""
+    """The inverse of `to_parts`. There is no complex bfloat16, so under mixed precision layers return float32."""
+    x = x.float() if x.dtype == torch.bfloat16 else x
     last = torch.view_as_complex(x.unflatten(3, (x.shape[3] // 2, 2)).contiguous()) if is_complex else x
     return last.permute(0, 3, 1, 2)
 

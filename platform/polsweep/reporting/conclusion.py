@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from polsweep.reporting import comparison
 from polsweep.reporting.effects import NO_VERDICT
 from polsweep.reporting.manifest import MAIN
 from polsweep.reporting.results import Results
@@ -62,7 +63,7 @@ def _leak_sentence(leak: dict[Any, Any], nearest: list[dict[Any, Any]]) -> str:
 
 def cautions(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
     """What limits the findings."""
-    runs, sentences = tables["runs"], []
+    runs, sentences = tables["runs"], comparison.cautions(results)
     if not results.manifest.complete:
         sentences.append("The campaign has not ended. Run its job again to finish it.")
     counts = runs["status"].value_counts()
@@ -74,7 +75,8 @@ def cautions(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
         sentences.append("Arms on different scenes or kinds of split are listed, but not set against one another.")
     for arm in results.manifest.arms:
         for run in results.runs(arm)[: arm.stage != "control"]:
-            if (asked := run.settings.get("split.train")) and run.config["train_share"] < 0.8 * asked:
+            asked = run.settings.get("split.train", 0) * run.settings.get("split.scale", 1)
+            if run.config["train_share"] < 0.8 * asked:
                 got = f"{run.config['train_share']:.1%} of the labels, not the {asked:.1%} asked for"
                 sentences.append(f"{arm.title} trains on {got}: the training region holds no more.")
     consequences = {

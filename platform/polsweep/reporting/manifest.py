@@ -2,11 +2,10 @@
 
 import uuid
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any, Self
 
 from polsweep.errors import InputError
-from polsweep.storage import read_json, write_json
+from polsweep.storage import Place, read_json, write_json
 
 MANIFEST_FILE = "campaign.json"
 BASE, MAIN = "base", "main"
@@ -58,7 +57,10 @@ class Choice:
 
 @dataclass
 class Manifest:
-    """`job` holds the keys that the job set; `objectives` and `space` are its search's, with defaults filled in."""
+    """`job` holds the keys that the job set; `objectives` and `space` are its search's, with defaults filled in.
+
+    `active` has the runs that the latest driver was at when it last wrote.
+    """
 
     name: str = ""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -70,10 +72,11 @@ class Manifest:
     trials: list[TrialRole] = field(default_factory=list)
     arms: list[Arm] = field(default_factory=list)
     choice: Choice | None = None
+    active: list[str] = field(default_factory=list)
     complete: bool = False
 
     @classmethod
-    def read(cls, campaign: Path) -> Self:
+    def read(cls, campaign: Place) -> Self:
         stored = read_json(campaign / MANIFEST_FILE)
         if stored is None:
             raise InputError(f"{campaign} is not a campaign folder: it has no {MANIFEST_FILE}. Give a run's --out.")
@@ -84,7 +87,7 @@ class Manifest:
         }
         return cls(**stored | roles)
 
-    def write(self, campaign: Path) -> None:
+    def write(self, campaign: Place) -> None:
         roles = {"trials": list(map(vars, self.trials)), "arms": list(map(vars, self.arms))}
         write_json(campaign / MANIFEST_FILE, vars(self) | roles | {"choice": self.choice and asdict(self.choice)})
 

@@ -12,9 +12,9 @@ import jinja2
 import matplotlib
 import pandas as pd
 
-from polsweep.reporting import conclusion, printed
+from polsweep.reporting import comparison, conclusion, printed
 from polsweep.reporting.exports import as_latex, as_markdown
-from polsweep.reporting.figures import arms, classes, insides, reconstruction, search
+from polsweep.reporting.figures import arms, classes, insides, reconstruction, sampling, search
 from polsweep.reporting.figures.canvas import STYLE, Plot
 from polsweep.reporting.printed import Printed
 from polsweep.reporting.results import Results
@@ -33,9 +33,11 @@ class _Picture:
 def _sections(results: Results, tables: dict[str, pd.DataFrame], umap: bool) -> dict[str, Iterable[Printed | Plot]]:
     summary, effects, run = tables["summary"], tables["effects"], results.showcase()
     return {
+        "Beside the paper": comparison.printed_tables(results, tables["published"]),
         "Results": [
             printed.scores(results, summary),
             printed.costs(results, summary),
+            *sampling.sampling_rates(results, tables["published"]),
             *printed.per_class(results, tables),
         ],
         "Effects": chain(arms.forest(results, effects), [printed.effects(results, effects)]),

@@ -30,6 +30,15 @@ def _marked(row: dict[Any, Any]) -> str:
     return title(row) + " †" * bool(row["cut_short"]) + (f" (= {row['same_as']})" if pd.notna(row["same_as"]) else "")
 
 
+def _limits(results: Results, summary: pd.DataFrame) -> str:
+    """For a caption, so that a table that is copied alone still says it."""
+    sizes = sorted({run.config["items"]["test"] for run in results.records if run.subsampled and run.shows("test")})
+    counts = " to ".join(f"{size:,}" for size in dict.fromkeys(sizes[:1] + sizes[-1:]))
+    items = {"pixel": "pixels", "image": "patches"}.get(results.manifest.task, "tiles")
+    sampled = f" Tested on a seeded subsample of {counts} {items}." * bool(sizes)
+    return sampled + " † Cut short by a time limit." * bool(summary["cut_short"].any())
+
+
 def _count(value: Any) -> str:
     return "–" if pd.isna(value) else f"{value:,}"
 
@@ -43,9 +52,7 @@ def scores(results: Results, summary: pd.DataFrame) -> Printed:
         + [mean_and_spread(row, f"test_{name}") for name in names]
         for row in summary.to_dict("records")
     ]
-    caption = "Test scores: mean ± standard deviation over seeds." + " † Cut short by a time limit." * bool(
-        summary["cut_short"].any()
-    )
+    caption = "Test scores: mean ± standard deviation over seeds." + _limits(results, summary)
     return Printed("summary", "summary", caption, ["Arm", "Seeds", *map(label, names)], rows)
 
 
@@ -55,15 +62,29 @@ def costs(results: Results, summary: pd.DataFrame) -> Printed:
         [_marked(row), mean_and_spread(row, metric), _count(row["parameters"]), _count(row["paper_parameters"])]
         + [
             number(value, "")
-            for value in (pd.NA if pd.isna(row["flops"]) else row["flops"] / 1e6, row["seconds"], row["memory_mib"])
+            for value in (
+                pd.NA if pd.isna(row["flops"]) else row["flops"] / 1e6,
+                row["epochs"],
+                row["seconds"],
+                row["memory_mib"],
+            )
         ]
         for row in summary.to_dict("records")
     ]
-    header = ["Arm", label(results.metric), "Real parameters", "Complex counted once", "MFLOPs", "Seconds", "MiB"]
+    header = [
+        "Arm",
+        label(results.metric),
+        "Real parameters",
+        "Complex counted once",
+        "MFLOPs",
+        "Epochs",
+        "Seconds",
+        "MiB",
+    ]
     caption = (
         "Cost beside accuracy. FLOPs are of one sample's forward pass, seconds of one run's training and evaluation, "
         "and memory is what one worker holds for a training batch."
-    )
+    ) + _limits(results, summary)
     return Printed("costs", "summary", caption, header, rows)
 
 

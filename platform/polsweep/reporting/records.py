@@ -1,5 +1,6 @@
 """A run with its role: the one view of a campaign folder that tables, MLflow and the display all share."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -7,9 +8,11 @@ from typing import Any
 
 from polsweep.dotted import flatten
 from polsweep.reporting.manifest import Arm, Manifest, TrialRole
+from polsweep.storage import Place
 from polsweep.training.folder import Epoch, Result, RunFolder
 
 SEARCH = Arm("search", "search", {}, [])
+_REQUESTS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -70,6 +73,11 @@ class Record:
     def cut_short(self) -> bool:
         return bool(self.result and self.result.cut_short)
 
+    @property
+    def subsampled(self) -> bool:
+        """Whether it is tested on a seeded sample of the test data."""
+        return not self.settings.keys().isdisjoint(["split.test", "split.scale"])
+
     def shows(self, part: str) -> bool:
         return part != "test" or self.arm is not SEARCH
 
@@ -79,14 +87,14 @@ class Record:
         forms |= {"val_mse": "val MSE {:.3g}", "test_mse": "test MSE {:.3g}"}
         return [form.format(self.metrics[key]) for key, form in forms.items() if key in self.metrics]
 
-    def outcome(self) -> str:
+    def outcome(self, status: str | None = None) -> str:
         """The status and main scores, in a line for a person."""
         epochs = f" after {len(self.history)} epoch{'s' * (len(self.history) > 1)}" if self.history else ""
-        summary = ", ".join([self.status + epochs, *self.headline()])
+        summary = ", ".join([(status or self.status) + epochs, *self.headline()])
         return f"{summary}. {self.reason}" if self.reason else summary
 
 
-def _read(campaign: Path, run_id: str, arm: Arm, trial: TrialRole | None) -> Record:
+def _read(campaign: Place, run_id: str, arm: Arm, trial: TrialRole | None) -> Record:
     folder = RunFolder(campaign / "runs" / run_id)
     result, reason = folder.result(), folder.failure()
     if result is not None and result.settles(test=arm is not SEARCH):
@@ -99,12 +107,15 @@ def _read(campaign: Path, run_id: str, arm: Arm, trial: TrialRole | None) -> Rec
     return Record(folder, arm, number, status, reason, folder.config(), history, parameters, result)
 
 
-def read_records(campaign: Path, manifest: Manifest, only: set[str] | None = None) -> list[Record]:
+def read_records(campaign: Place, manifest: Manifest, only: set[str] | None = None) -> list[Record]:
     """The arms' runs, then the other trials; or `only` some of them. A run whose folder was deleted is left out."""
     trials = {trial.run_id: trial for trial in manifest.trials}
     arms: dict[str, Arm] = {}
     for arm in manifest.arms:
         arms |= {run_id: arm for run_id in arm.run_ids if run_id not in arms}
     arms |= {run_id: SEARCH for run_id in trials if run_id not in arms}
-    records = (_read(campaign, key, arm, trials.get(key)) for key, arm in arms.items() if only is None or key in only)
-    return [record for record in records if record.config]
+    wanted = [key for key in arms if only is None or key in only]
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
+        each = map if isinstance(campaign, Path) else pool.map
+        records = each(lambda key: _read(campaign, key, arms[key], trials.get(key)), wanted)
+        return [record for record in records if record.config]

@@ -1,6 +1,6 @@
 """Writing a report folder from manifests and run folders alone."""
 
-from pathlib import Path
+import re
 
 import pandas as pd
 import yaml
@@ -9,13 +9,14 @@ from polsweep.errors import InputError
 from polsweep.reporting.exports import as_csv
 from polsweep.reporting.results import Results
 from polsweep.reporting.tables import build_tables
-from polsweep.storage import read_json, write_bytes, write_json
+from polsweep.storage import Place, read_json, write_bytes, write_json
 
 # Lists the files that the last report wrote, so that stale ones go and a user's own stay.
 _CONTENTS = ".contents.json"
+_OWN_NAME = re.compile(r"((tables|figures)/)?[\w-]+\.\w+")
 
 
-def write_report(results: Results, folder: Path, umap: bool = False) -> dict[str, pd.DataFrame]:
+def write_report(results: Results, folder: Place, umap: bool = False) -> dict[str, pd.DataFrame]:
     from polsweep.reporting.page import page_files
 
     earlier = read_json(folder / _CONTENTS)
@@ -31,13 +32,13 @@ def write_report(results: Results, folder: Path, umap: bool = False) -> dict[str
     _write(folder, files, stale)  # The tables first, so that no fault in a figure can cost them.
     _write(folder, page := page_files(results, tables, umap), stale | files.keys())
     for name in stale - files.keys() - page.keys():
-        if (folder / name).resolve().is_relative_to(folder.resolve()):
+        if _OWN_NAME.fullmatch(name):
             (folder / name).unlink(missing_ok=True)
     write_json(folder / _CONTENTS, {"files": sorted(files.keys() | page.keys())})
     return tables
 
 
-def _write(folder: Path, files: dict[str, bytes], others: set[str]) -> None:
+def _write(folder: Place, files: dict[str, bytes], others: set[str]) -> None:
     write_json(folder / _CONTENTS, {"files": sorted(others | files.keys())})
     for name, content in files.items():
         write_bytes(folder / name, content)

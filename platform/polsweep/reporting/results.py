@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 from polsweep.errors import InputError
 from polsweep.reporting.manifest import MAIN, Arm, Manifest
 from polsweep.reporting.records import SEARCH, Record, read_records
+from polsweep.storage import Place
 from polsweep.training.objectives import EACH_EPOCH
 
 
@@ -18,7 +18,7 @@ class Results:
     records: list[Record]
 
     @classmethod
-    def read(cls, campaign: Path) -> Self:
+    def read(cls, campaign: Place) -> Self:
         manifest = Manifest.read(campaign)
         return cls(manifest, read_records(campaign, manifest))
 
@@ -49,7 +49,7 @@ class Results:
         return next(iter(self.finished(base)), None) if base else None
 
 
-def side_by_side(campaigns: Sequence[Path]) -> Results:
+def side_by_side(campaigns: Sequence[Place]) -> Results:
     """Several campaigns' arms as one set, without their searches.
 
     Protocols of the same name, scene and kind of split merge, so that their arms share the first one's base.
@@ -61,7 +61,7 @@ def side_by_side(campaigns: Sequence[Path]) -> Results:
     labels = (
         names
         if len(set(names)) == len(names)
-        else [f"{number}. {path.resolve().name}" for number, path in enumerate(campaigns, 1)]
+        else [f"{number}. {path.name}" for number, path in enumerate(campaigns, 1)]
     )
     merged = Manifest(" vs ".join(labels), task=every[0].manifest.task)
     merged.complete = all(results.manifest.complete for results in every)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from polsweep.reporting.comparison import published_rows
 from polsweep.reporting.effects import effect_rows
 from polsweep.reporting.importance import importances
 from polsweep.reporting.manifest import Arm
@@ -16,7 +17,13 @@ from polsweep.training.metrics import per_class
 from polsweep.training.objectives import AT_THE_END, EACH_EPOCH
 
 Row = dict[str, Any]
-_COSTS = {"parameters": "Int64", "paper_parameters": "Int64", "flops": "Int64", "memory_mib": "float64"}
+_COSTS = {
+    "parameters": "Int64",
+    "paper_parameters": "Int64",
+    "flops": "Int64",
+    "memory_mib": "float64",
+    "inference_ms": "float64",
+}
 
 
 def _schema(text: str = "", whole: str = "", real: str = "") -> dict[str, str]:
@@ -66,11 +73,12 @@ def _runs(results: Results) -> pd.DataFrame:
             "status": record.status,
             "reason": record.reason,
             "cut_short": record.cut_short,
+            "subsampled": record.subsampled,
             "trial": record.trial,
         }
         missing = {"missing_classes": ", ".join(record.config["missing"]["test"]) or None}
         rows.append(_run_keys(record) | state | missing | record.costs | record.metrics | record.settings)
-    states = _schema("status reason missing_classes") | {"cut_short": "bool"}
+    states = _schema("status reason missing_classes") | {"cut_short": "bool", "subsampled": "bool"}
     costs = _schema(whole="trial epochs kept_epoch", real="seconds") | _COSTS
     return _table(rows, _RUN | states | costs | dict.fromkeys(_metrics(results), "float64"))
 
@@ -82,15 +90,19 @@ def _summary(results: Results) -> pd.DataFrame:
         runs = results.finished(arm)
         row = _arm_keys(arm) | {"changes": json.dumps(arm.changes), "same_as": arm.same_as, "runs": len(runs)}
         row |= {"planned_runs": len(arm.run_ids), "cut_short": sum(record.cut_short for record in runs)}
+        row["subsampled"] = any(record.subsampled for record in runs)
         for name in metrics:
             if values := [record.metrics[name] for record in runs if name in record.metrics]:
                 row |= {f"{name}_mean": np.mean(values), f"{name}_std": np.std(values, ddof=1) if values[1:] else None}
         if runs:
             row |= {name: runs[0].costs.get(name) for name in _COSTS}
             row["seconds"] = np.mean([record.costs["seconds"] or 0 for record in runs])
+            row["epochs"] = np.mean([len(record.history) for record in runs])
         rows.append(row)
     figures = {f"{name}_{statistic}": "float64" for name in metrics for statistic in ("mean", "std")}
-    return _table(rows, _ARM | _schema("changes same_as", "runs planned_runs cut_short", "seconds") | _COSTS | figures)
+    return _table(
+        rows, _ARM | _schema("changes same_as", "runs planned_runs cut_short", "epochs seconds") | _COSTS | figures
+    )
 
 
 def _epochs(results: Results) -> pd.DataFrame:
@@ -158,14 +170,17 @@ def _trials(results: Results) -> pd.DataFrame:
 def build_tables(results: Results) -> dict[str, pd.DataFrame]:
     effects = _ARM | _schema("metric verdict note", "seeds cells seeds_needed", "effect low high")
     shares = [{"key": key, "importance": share} for key, share in importances(results.manifest).items()]
+    summary, classes = _summary(results), _classes(results)
+    published = _ARM | _schema("metric flags unsound", real="published ours")
     return {
-        "summary": _summary(results),
+        "summary": summary,
         "effects": _table(effect_rows(results), effects),
         "leakage": _leakage(results),
         "runs": _runs(results),
         "epochs": _epochs(results),
-        "classes": _classes(results),
+        "classes": classes,
         "distances": _distances(results),
         "trials": _trials(results),
         "importance": _table(shares, _schema("key", real="importance")),
+        "published": _table(published_rows(results, summary, classes), published),
     }

@@ -11,5 +11,6 @@ os.environ.update(
 os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "ERROR")
 # A server that is down costs one short wait, not minutes of retries: the next sync catches up.
 os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
 
 DATABASE_FILE = "mlflow.db"

@@ -1,9 +1,10 @@
 """Keeps MLflow up to date from a thread of the driver, so that a slow or absent server never holds up training."""
 
-import re
 import threading
-from pathlib import Path
 from typing import TYPE_CHECKING
+
+from polsweep.errors import without_credentials
+from polsweep.storage import Place
 
 if TYPE_CHECKING:
     from polsweep.tracking.mirror import Mirror
@@ -12,7 +13,7 @@ _INTERVAL_SECONDS = 2.0
 
 
 class Follower:
-    def __init__(self, campaign: Path, uri: str | None) -> None:
+    def __init__(self, campaign: Place, uri: str | None) -> None:
         self._campaign, self._uri = campaign, uri
         self._mirror: Mirror | None = None
         self._stale: set[str] = set()
@@ -24,15 +25,18 @@ class Follower:
         if self._thread.ident is None:
             self._thread.start()
 
+    def stop(self) -> None:
+        self._stop.set()
+
     def finish(self) -> str | None:
         """Sync everything, once the report is written. Returns what went wrong, if anything did."""
-        self._stop.set()
+        self.stop()
         if self._thread.ident is not None:
             self._thread.join()
         try:
             self._connected().sync_all()
         except Exception as error:
-            return re.sub(r"(?<=://)[^/\s]*@", "", f"{type(error).__name__}: {error}").partition("\n")[0]
+            return without_credentials(f"{type(error).__name__}: {error}").partition("\n")[0]
         return None
 
     def _connected(self) -> "Mirror":

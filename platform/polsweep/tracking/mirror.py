@@ -1,5 +1,6 @@
 """Makes MLflow show what a campaign folder holds: a run for the campaign, one for each arm, and their runs."""
 
+import io
 import math
 import sqlite3
 import tempfile
@@ -17,9 +18,10 @@ from polsweep.dotted import flatten
 from polsweep.reporting.manifest import MAIN, Arm, Manifest
 from polsweep.reporting.records import Record, read_records
 from polsweep.reporting.results import Results
-from polsweep.storage import sqlite_url
+from polsweep.storage import Place, on_disk, sqlite_url
 from polsweep.tracking import DATABASE_FILE
 from polsweep.training.objectives import sign
+from polsweep.user_code import is_reference
 
 _STATUS = {"finished": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}
 _CAMPAIGN_TAG, _KEY_TAG, _PARENT_TAG = "polsweep.campaign", "polsweep.key", "mlflow.parentRunId"
@@ -44,10 +46,11 @@ class _Known:
 class Mirror:
     """MLflow's runs are found by their tags, so syncing twice, or after a crash, duplicates nothing."""
 
-    def __init__(self, campaign: Path, uri: str | None) -> None:
+    def __init__(self, campaign: Place, uri: str | None) -> None:
         self._campaign, self._manifest = campaign, Manifest.read(campaign)
-        self._client = MlflowClient(uri or sqlite_url(campaign / DATABASE_FILE))
-        artifacts = None if uri else (campaign / "mlartifacts").as_uri()
+        home = Path(str(campaign))  # Without a server, the campaign lies on a disk.
+        self._client = MlflowClient(uri or sqlite_url(home / DATABASE_FILE))
+        artifacts = None if uri else (home / "mlartifacts").as_uri()
         experiment = self._client.get_experiment_by_name(self._manifest.name)
         if experiment is None:
             self._experiment = self._client.create_experiment(self._manifest.name, artifacts, _EXPERIMENT_TAGS)
@@ -56,18 +59,15 @@ class Mirror:
             if experiment.lifecycle_stage == "deleted":
                 self._client.restore_experiment(self._experiment)
         if artifacts:
-            relocate_artifacts(campaign)
-        self._known = {
-            run.data.tags[_KEY_TAG]: _Known(
-                run.info.run_id,
-                run.info.status,
-                run.info.lifecycle_stage == "deleted",
-                run.data.tags,
-                run.data.params,
-                run.data.metrics,
+            relocate_artifacts(home)
+        self._known: dict[str, _Known] = {}
+        for run in sorted(self._stored_runs(), key=lambda run: -len(run.data.metrics)):
+            info, data, key = run.info, run.data, run.data.tags[_KEY_TAG]
+            known = _Known(
+                info.run_id, info.status, info.lifecycle_stage == "deleted", data.tags, data.params, data.metrics
             )
-            for run in self._stored_runs()
-        }
+            # A request that landed without its answer was sent again. The twin gets a key that no run has, and so goes.
+            self._known[known.id if key in self._known else key] = known
 
     def sync(self, run_ids: set[str]) -> None:
         """Bring some runs up to date, while the campaign goes on."""
@@ -82,7 +82,7 @@ class Mirror:
         results = Results.read(self._campaign)
         self._manifest, report = results.manifest, self._campaign / "report"
         status = "FINISHED" if results.manifest.complete else "KILLED"
-        summary = pd.read_parquet(report / "summary.parquet").set_index(["protocol", "arm"])
+        summary = pd.read_parquet(io.BytesIO((report / "summary.parquet").read_bytes())).set_index(["protocol", "arm"])
         figures = summary.select_dtypes("number").astype(float).to_dict("index")
         for record in results.records:
             self._put_run(record, "KILLED")
@@ -91,7 +91,8 @@ class Mirror:
             means = figures.get((arm.protocol, arm.name), {})
             self._update(self._arm(arm), status, {name: value for name, value in means.items() if value == value})
         self._update(self._root(), status)
-        self._client.log_artifacts(self._root().id, str(report), "report")
+        with on_disk(report) as files:
+            self._client.log_artifacts(self._root().id, str(files), "report")
         self._put_best_model(results)
         current = {"campaign", *arms, *(record.run_id for record in results.records)}
         for key, known in self._known.items():
@@ -119,17 +120,18 @@ class Mirror:
         base, metric = results.manifest.bases().get(MAIN), f"val_{results.metric}"
         runs = results.finished(base) if base else []
         best = max(runs, key=lambda run: sign(metric) * run.metrics.get(metric, 0), default=None)
-        if best is None or not best.folder.model_file.exists():
+        # Loading a model must run no code of the user's, so theirs are not logged.
+        if best is None or not best.folder.model_file.exists() or is_reference(best.settings["model.name"]):
             return
         known = self._known[best.run_id]
         if _MODEL_TAG not in known.tags:
             import mlflow.pyfunc
 
             logged = self._client.create_logged_model(self._experiment, "model", known.id).model_id
-            with tempfile.TemporaryDirectory() as scratch:
+            with tempfile.TemporaryDirectory() as scratch, on_disk(best.folder.model_file) as file:
                 # No requirements: MLflow would look for a package of this name in public registries.
-                path, file = f"{scratch}/model", str(best.folder.model_file)
-                mlflow.pyfunc.save_model(path, "polsweep.tracking.pyfunc", file, pip_requirements=[])
+                path = f"{scratch}/model"
+                mlflow.pyfunc.save_model(path, "polsweep.tracking.pyfunc", str(file), pip_requirements=[])
                 self._client.log_model_artifacts(logged, path)
             self._client.finalize_logged_model(logged, "READY")
             self._client.log_outputs(known.id, [LoggedModelOutput(logged, 0)])
@@ -145,19 +147,18 @@ class Mirror:
             self._tag(self._node(record.run_id, record.name, {}), {_KEY_TAG: f"retired:{earlier.id}"})
             self._client.delete_run(self._known.pop(record.run_id).id)
         known = self._node(record.run_id, record.name, tags | {_PARENT_TAG: self._arm(record.arm).id})
-        now, logged = _milliseconds(), int(known.metrics.get("epochs", 0))
+        now, logged = _milliseconds(), int(known.metrics.get("epoch/epoch", 0))
         # The series have a prefix because MLflow shows a key's last step, and a run's scores are of its kept epoch.
         series = [
             Metric(f"epoch/{name}", value, now, int(epoch["epoch"]))
             for epoch in record.history[logged:]
-            for name, value in epoch.items()
-            if name != "epoch"
+            for name, value in reversed(epoch.items())  # The epoch's number last: it marks the others as sent.
         ]
         params = {key: str(value) for key, value in flatten(record.config["settings"]).items()}
         fresh = [Param(key, value) for key, value in params.items() if key not in known.params]
         if series or fresh:
             self._client.log_batch(known.id, series, fresh)
-            known.params = params
+            known.params, known.metrics = params, known.metrics | {"epoch/epoch": max(logged, len(record.history))}
         costs = {name: value for name, value in record.costs.items() if value is not None}
         self._update(known, _STATUS.get(record.status, unfinished), metrics=record.metrics | costs)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from polsweep.data.images import LabelledImages
 from polsweep.data.labelled import LabelledScene
-from polsweep.data.layouts import Geography, ImageLayout, Layout, PixelLayout, TileLayout
+from polsweep.data.layouts import Geography, ImageLayout, Layout, MaskedImageLayout, PixelLayout, TileLayout
 from polsweep.data.splits import Split
 from polsweep.training.settings import RunSettings
 
@@ -20,6 +20,7 @@ class Assignment:
 
 def layout_of(settings: RunSettings, data: Data) -> Layout:
     if isinstance(data, LabelledImages):
-        return ImageLayout(data)
+        size = settings.data.patch_size or min(data.shape)
+        return ImageLayout(data) if settings.task == "image" else MaskedImageLayout(data, size)
     assert settings.data.patch_size is not None
     return PixelLayout(data.labels) if settings.task == "pixel" else TileLayout(data.labels, settings.data.patch_size)

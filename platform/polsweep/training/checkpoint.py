@@ -1,8 +1,9 @@
 """A trained model with all that it needs to work on a scene. Loading one never runs code."""
 
+import io
 import pickle
+import zipfile
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,28 +11,39 @@ from torch import Tensor, nn
 
 from polsweep.data.labelled import LabelClass
 from polsweep.data.normalization import LogAmplitude, Normalization, diagonal_channels
-from polsweep.data.patches import gather_patches
 from polsweep.errors import InputError
 from polsweep.models.registry import create_model
-from polsweep.storage import FORMAT_VERSION, check_format, replacing
+from polsweep.storage import FORMAT_VERSION, Place, check_format, write_bytes
+from polsweep.training.dense import logits_at
 from polsweep.training.folder import RunFolder
 from polsweep.training.losses import probabilities
+from polsweep.user_code import is_reference
+from polsweep.user_code.loading import blamed, sources_of
+from polsweep.user_code.options import call
 
 # Patches go through a model in batches of about this many pixels: on a CPU, few enough for its cache.
-_CPU_BATCH_PIXELS, _DEVICE_BATCH_PIXELS = 2**14, 2**18
+_CPU_BATCH_PIXELS, _DEVICE_BATCH_PIXELS = 2**14, 2**16
 
 
-def save_tensors(path: Path, content: dict[str, Any]) -> None:
-    with replacing(path) as file:
-        torch.save({"format_version": FORMAT_VERSION, **content}, file)
+class DamagedCheckpointError(InputError):
+    pass
 
 
-def load_tensors(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file:
-        try:
-            return check_format(torch.load(file, map_location="cpu", weights_only=True), path)
-        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, IndexError, KeyError):
-            raise InputError(f"{path} is damaged, or is not a polsweep checkpoint.") from None
+def save_tensors(path: Place, content: dict[str, Any]) -> None:
+    torch.save({"format_version": FORMAT_VERSION, **content}, file := io.BytesIO())
+    write_bytes(path, file.getvalue())
+
+
+def load_tensors(path: Place) -> dict[str, Any]:
+    content = path.read_bytes()
+    try:
+        # Torch writes checksums, but would load flipped bits as weights.
+        if zipfile.ZipFile(io.BytesIO(content)).testzip():
+            raise zipfile.BadZipFile
+        stored = torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
+    except (zipfile.BadZipFile, pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError):
+        raise DamagedCheckpointError(f"{path} is damaged, or is not a polsweep checkpoint.") from None
+    return check_format(stored, path)
 
 
 @dataclass
@@ -39,6 +51,7 @@ class Predictor:
     """A model of square patches. `config` is the run's settings, and `preprocessing` what was done to its scene.
 
     Its inputs are complex64 values with `channels` in `basis`, along the last axis. An autoencoder has no `classes`.
+    `code` is the reference to a model of the user's. It comes from a job or a flag, never from a checkpoint.
     """
 
     config: dict[str, Any]
@@ -48,15 +61,20 @@ class Predictor:
     preprocessing: dict[str, Any]
     classes: tuple[LabelClass, ...]
     normalization: Normalization | LogAmplitude
+    code: str | None = None
 
     def __post_init__(self) -> None:
-        self.model: nn.Module = create_model(
-            **self.config["model"],
-            in_channels=len(self.channels),
-            num_classes=len(self.classes) or None,
-            patch_size=self.patch_size,
-            real_channels=0 if self.basis == "S2" else diagonal_channels(len(self.channels)),
-        )
+        options = dict(self.config["model"])
+        name, channels = options.pop("name"), len(self.channels)
+        sizes: Any = {"in_channels": channels, "num_classes": len(self.classes) or None, "patch_size": self.patch_size}
+        if self.code is None:
+            real_channels = 0 if self.basis == "S2" else diagonal_channels(channels)
+            self.model: nn.Module = create_model(name, **sizes, **options, real_channels=real_channels)
+            return
+        with blamed(f"Cannot build {name}"):
+            self.model = call(self.code, options, **sizes)
+        if not isinstance(self.model, nn.Module):
+            raise InputError(f"{name} must give a torch.nn.Module, not a {type(self.model).__name__}.")
 
     def prepare(self, patches: Tensor) -> Tensor:
         """(N, H, W, C) patches as the model's normalised (N, C, H, W) input."""
@@ -67,29 +85,38 @@ class Predictor:
         pixels = _CPU_BATCH_PIXELS if items.is_cpu else _DEVICE_BATCH_PIXELS
         return items.split(max(1, pixels // self.patch_size**2))
 
-    @torch.no_grad()
     def probabilities(self, values: Tensor, pixels: Tensor) -> Tensor:
         """Float32 (N, classes), from the patches around the flat int64 (N,) `pixels` of (H, W, C) `values`."""
-        self.model.eval()
-        patches = (gather_patches(values, some, self.patch_size) for some in self.batches(pixels))
-        return torch.cat([probabilities(self.model(self.prepare(some))) for some in patches])
+        return probabilities(logits_at(self, values, pixels))
 
-    def save(self, path: Path) -> None:
-        save_tensors(path, {**asdict(self), "weights": self.model.state_dict()})
+    def save(self, path: Place) -> None:
+        digest = self.code and sources_of(self.code).digest
+        save_tensors(path, {**asdict(self), "code": digest, "weights": self.model.state_dict()})
 
 
-def load_predictor(path: Path) -> Predictor:
-    """The predictor in a run folder or its model file, on the CPU."""
-    file = RunFolder(path).model_file if path.is_dir() else path
+def load_predictor(path: Place, code: str | None = None) -> Predictor:
+    """The predictor in a run folder or its model file, on the CPU. A model of the user's needs its `code` named."""
+    file = path if path.is_file() else RunFolder(path).model_file
     if not file.is_file():
         raise InputError(f"There is no model at {file}. Give the folder of a finished run: CAMPAIGN/runs/RUN_ID.")
     stored = load_tensors(file)
     if "normalization" not in stored:
         raise InputError(f"{file} is not a finished model. Give the run's folder, once the run has finished.")
-    weights = stored.pop("weights")
+    weights, name = stored.pop("weights"), stored["config"]["model"]["name"]
+    _check_code(code, name, stored.pop("code"))
     kind = LogAmplitude if stored["config"]["data"]["normalize"] == "log-amplitude" else Normalization
     stored["normalization"] = kind(**stored["normalization"])
     stored["classes"] = tuple(LabelClass(**entry) for entry in stored["classes"])
-    predictor = Predictor(**stored)
+    predictor = Predictor(**stored, code=code)
     predictor.model.load_state_dict(weights)
     return predictor
+
+
+def _check_code(code: str | None, name: str, digest: str | None) -> None:
+    if not is_reference(name):
+        if code:
+            raise InputError(f"{name} is one of polsweep's own models. Remove --model.")
+    elif not is_reference(code):
+        raise InputError(f"The model is {name}, and a checkpoint never runs code. Name it with --model PATH/{name}.")
+    elif (sources_of(str(code)).digest, str(code).rpartition(":")[2]) != (digest, name.rpartition(":")[2]):
+        raise InputError(f"{code} is not the {name} that was trained. The run's folder has a copy of that, in code/.")

@@ -38,6 +38,7 @@ class ControlRun:
 
     def __init__(self, settings: RunSettings, assignment: Assignment, folder: RunFolder) -> None:
         self.settings, self.assignment, self.folder = settings, assignment, folder
+        self.notices: list[str] = []
 
     def advance(self) -> None:
         if workers.rank() != 0:

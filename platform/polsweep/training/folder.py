@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from polsweep.storage import read_arrays, read_json, write_arrays, write_json
+from polsweep.storage import Place, read_arrays, read_json, write_arrays, write_bytes, write_json
 from polsweep.training.metrics import Evaluation
 
 if TYPE_CHECKING:
@@ -70,11 +70,27 @@ class Result:
 class RunFolder:
     """`result.json` is written last and commits the run. A failure is kept apart, and cleared by the next attempt."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Place) -> None:
         self.path = path
         self.model_file = path / "model.pt"
         self.maps_file = path / "maps.npz"
-        self.resume_file = path / "resume.pt"
+        # Epochs alternate between them, so that a damaged one costs one epoch.
+        self.resume_files = path / "resume-even.pt", path / "resume-odd.pt"
+
+    def file_names(self) -> set[str]:
+        try:
+            return {file.name for file in self.path.iterdir()}
+        except FileNotFoundError:
+            return set()
+
+    def refresh(self) -> None:
+        """NFS may hide a file that another node has just written, until its folder is listed."""
+        if isinstance(self.path, Path):
+            self.file_names()
+
+    def write_sources(self, files: dict[str, str]) -> None:
+        for name, text in files.items():
+            write_bytes(self.path / "code" / name, text.encode())
 
     def config(self) -> dict[str, Any]:
         return read_json(self.path / "config.json") or {}
@@ -103,7 +119,19 @@ class RunFolder:
 
     def commit(self, result: Result) -> None:
         write_json(self.path / "result.json", vars(result))
-        self.resume_file.unlink(missing_ok=True)
+
+    def prune_checkpoints(self) -> None:
+        """Remove all that only resuming needs, and the drafts that killed writers left."""
+        for name in self.file_names():
+            if name.startswith(("resume-", ".resume-", ".model.pt.", ".test.npz.")):
+                (self.path / name).unlink(missing_ok=True)
+
+    def seats(self) -> list[dict[str, Any]]:
+        """The node and the GPUs of each worker of the latest attempt."""
+        return (read_json(self.path / "workers.json") or {}).get("seats", [])
+
+    def write_seats(self, seats: list[dict[str, Any]]) -> None:
+        write_json(self.path / "workers.json", {"seats": seats})
 
     def failure(self) -> str | None:
         return (read_json(self.path / "failure.json") or {}).get("reason")

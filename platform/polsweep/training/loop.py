@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -9,13 +10,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from polsweep.models.counting import paper_parameters, real_parameters
 from polsweep.nn.polyphase import selection_entropies, set_temperature
 from polsweep.training import probes, workers
 from polsweep.training.assignment import Assignment
-from polsweep.training.checkpoint import load_predictor, load_tensors, save_tensors
+from polsweep.training.checkpoint import DamagedCheckpointError, load_tensors, save_tensors
+from polsweep.training.costs import inference_milliseconds
 from polsweep.training.folder import Epoch, Result, RunFolder
 from polsweep.training.metrics import off_grid_share
 from polsweep.training.schedules import lr_factor
@@ -23,11 +26,20 @@ from polsweep.training.settings import RunSettings
 from polsweep.training.tasks import TASK_TYPES
 
 
+def adamw(model: nn.Module, weight_decay: float) -> torch.optim.AdamW:
+    """Fused, but for complex parameters, which the fused step refuses."""
+    groups = [
+        {"params": [each for each in model.parameters() if each.is_complex() != fused], "fused": fused}
+        for fused in (True, False)
+    ]
+    return torch.optim.AdamW(groups, weight_decay=weight_decay)
+
+
 class Run:
     """Trains in `folder` from wherever that stands, then, if `test` is set, scores the kept weights on test items.
 
     Every worker builds one and calls it in step. Batches depend on the seed and the epoch alone, so neither the
-    number of workers nor an interruption changes them.
+    number of workers nor an interruption changes them. `notices` says what was found damaged.
     """
 
     def __init__(
@@ -39,25 +51,22 @@ class Run:
         device: torch.device | str = "cpu",
     ) -> None:
         self.settings, self.assignment, self.folder, self.test = settings, assignment, folder, test
-        self.writes = workers.rank() == 0
+        self.writes, self.is_users = workers.rank() == 0, "model" in settings.references
         torch.manual_seed(settings.seed)
         self.task = TASK_TYPES[settings.task](settings, assignment, torch.device(device))
-        self.model = self.task.model
-        self.optimizer = torch.optim.AdamW(self.model.parameters(), weight_decay=settings.train.weight_decay)
+        self.model = self.replicated = self.task.model
+        self.optimizer = adamw(self.model, settings.train.weight_decay)
         self.history: list[Epoch] = []
         self.kept: dict[str, Any] = {}
         self.memory = 0
+        self.notices: list[str] = []
         self.result = folder.result()
-        if self.result is None and folder.resume_file.exists():
-            state = load_tensors(folder.resume_file)
-            self.model.load_state_dict(state["weights"])
-            self.optimizer.load_state_dict(state["optimizer"])
-            self.history, self.kept = state["history"], state["kept"]
-        elif self.result is not None and not self.done:
-            self.model.load_state_dict(load_predictor(folder.path).model.state_dict())
-        # Batch norm keeps its own statistics equal on all workers.
-        is_shared = workers.count() > 1
-        self.replicated = DistributedDataParallel(self.model, forward_sync_buffers=False) if is_shared else self.model
+        if not self.done:
+            self._resume()
+        if workers.count() > 1 and not settings.model_entry.is_fitted:
+            self.replicated = DistributedDataParallel(
+                self.model, forward_sync_buffers=False, find_unused_parameters=self.is_users
+            )
 
     @property
     def done(self) -> bool:
@@ -67,8 +76,10 @@ class Run:
         """Do one epoch or, after the last, the test."""
         if self.result is None:
             self._epoch()
-        else:
+        elif not self.done:
             self._test(self.result)
+        if self.done and self.writes:
+            self.folder.prune_checkpoints()
 
     def finish(self) -> Result:
         while not self.done:
@@ -76,27 +87,64 @@ class Run:
         assert self.result is not None
         return self.result
 
+    def _resume(self) -> None:
+        present = self.folder.file_names()
+
+        def read(file: Any) -> dict[str, Any] | None:
+            try:
+                return load_tensors(file) if file.name in present else None
+            except DamagedCheckpointError:
+                self.notices.append(f"{file} is damaged, so training goes on from the checkpoint before it.")
+                return None
+
+        if self.result is not None and (trained := read(self.folder.model_file)):
+            self.model.load_state_dict(trained["weights"])
+            return
+        self.result = None
+        states = filter(None, map(read, self.folder.resume_files))
+        if state := max(states, key=lambda state: len(state["history"]), default=None):
+            self.model.load_state_dict(state["weights"])
+            self.optimizer.load_state_dict(state["optimizer"])
+            self.history, self.kept = state["history"], state["kept"]
+
     def _epoch(self) -> None:
         started, number, train = time.perf_counter(), len(self.history) + 1, self.settings.train
-        epoch = {"epoch": number, **self._train(number)}
+        deadline = started + 60 * (train.max_minutes or math.inf) - sum(past["seconds"] for past in self.history)
+        is_fitted = self.settings.model_entry.is_fitted
+        trained, is_whole = (self._fit(), True) if is_fitted else self._train(number, deadline)
+        epoch = {"epoch": number, **trained, "train_seconds": time.perf_counter() - started}
+        if self.is_users:
+            workers.adopt_first_buffers(self.model)
         if len(val := self.assignment.split.val):
             epoch |= {f"val_{name}": value for name, value in self.task.evaluate(val, thorough=False).metrics.items()}
-        weights_finite = all(bool(value.isfinite().all()) for value in self.model.state_dict().values())
+        # A buffer of the user's, such as an attention mask, may hold infinities by design.
+        weights = self.model.parameters() if self.is_users else self.model.state_dict().values()
+        weights_finite = all(bool(value.isfinite().all()) for value in weights)
         if not (weights_finite and math.isfinite(epoch["train_loss"] + epoch.get("val_loss", 0))):
             self._commit(Result("diverged", f"The loss or weights stopped being finite in epoch {number}."))
             return
         self._keep_if_best(epoch)
-        # The workers' mean, so that all of them agree on when time is up.
-        self.history.append(epoch | {"seconds": self._mean(time.perf_counter() - started)})
-        minutes = sum(past["seconds"] for past in self.history) / 60
-        if number == train.epochs or minutes >= (train.max_minutes or math.inf):
-            self._conclude()
+        self.history.append(epoch | {"seconds": time.perf_counter() - started})
+        if is_whole and (is_fitted or number >= min(train.epochs, self.kept["epoch"] + (train.patience or math.inf))):
+            self._conclude(cut_short=False)
+        elif self._is_past(deadline):
+            self._conclude(cut_short=True)
         elif self.writes:
             state = {"weights": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
-            save_tensors(self.folder.resume_file, state | {"history": self.history, "kept": self.kept})
+            save_tensors(self.folder.resume_files[number % 2], state | {"history": self.history, "kept": self.kept})
             self.folder.write_history(self.history, real_parameters(self.model))
 
-    def _train(self, number: int) -> Epoch:
+    def _is_past(self, deadline: float) -> bool:
+        """By the workers' mean clock, so that all of them agree."""
+        return deadline < math.inf and workers.mean(time.perf_counter() - deadline, self.task.device) > 0
+
+    def _fit(self) -> Epoch:
+        task, items = self.task, self.task.train_items
+        self.model.fit(task.inputs(items), task.labels[items].long())  # type: ignore[operator]
+        return {"train_loss": task.evaluate(self.assignment.split.train, thorough=False).metrics["loss"]}
+
+    def _train(self, number: int, deadline: float) -> tuple[Epoch, bool]:
+        """What was applied and measured, and whether there was time for every batch."""
         train, task = self.settings.train, self.task
         generator = np.random.default_rng([self.settings.seed, number])
         items = task.tensor(generator.permutation(self.assignment.split.train))
@@ -109,37 +157,43 @@ class Run:
             applied["temperature"] = train.temperature.at(number, train.epochs)
             set_temperature(self.model, applied["temperature"])
         self.model.train()
-        running = torch.zeros((), dtype=torch.float64, device=task.device)
+        running, seen = torch.zeros((), dtype=torch.float64, device=task.device), 0
         for batch in items.split(train.batch_size):
-            self.optimizer.zero_grad()
-            compute_loss = partial(task.summed_loss, self.replicated, workers.own_share(batch), key)
+            running += self._step(batch, key)
+            seen += len(batch)
+            if self._is_past(deadline):
+                break
+        applied |= {f"entropy_{level}": value for level, value in enumerate(selection_entropies(self.model), 1)}
+        return applied | {"train_loss": float(workers.total(running) / task.count(items[:seen]))}, seen == len(items)
+
+    def _step(self, batch: Tensor, key: int) -> Tensor:
+        train, task = self.settings.train, self.task
+        self.optimizer.zero_grad()
+        compute_loss = partial(task.summed_loss, self.replicated, workers.own_share(batch), key)
+        with torch.autocast(task.device.type, torch.bfloat16, enabled=train.precision == "bfloat16"):
             loss, self.memory = (
                 (compute_loss(), self.memory) if self.memory else probes.with_memory(compute_loss, self.model)
             )
-            # DDP averages over workers; this gives the mean over the batch, however unevenly it divides.
-            (loss * (workers.count() / task.count(batch))).backward()
-            if train.clip_norm:
-                torch.nn.utils.clip_grad_norm_(self.model.parameters(), train.clip_norm)
-            self.optimizer.step()
-            running += loss.detach()
-        entropies = {f"entropy_{level}": value for level, value in enumerate(selection_entropies(self.model), 1)}
-        return applied | {"train_loss": float(workers.total(running) / task.count(items))} | entropies
-
-    def _mean(self, value: float) -> float:
-        return float(workers.total(torch.tensor(value, dtype=torch.float64, device=self.task.device))) / workers.count()
+        # DDP averages over workers; this gives the mean over the batch, however unevenly it divides.
+        (loss * (workers.count() / task.count(batch))).backward()
+        if train.clip_norm:
+            torch.nn.utils.clip_grad_norm_(self.model.parameters(), train.clip_norm)
+        self.optimizer.step()
+        return loss.detach()
 
     def _keep_if_best(self, epoch: Epoch) -> None:
-        keep = self.settings.train.keep
-        score = [epoch.get("val_oa", 0) * (keep == "best"), -epoch.get("val_loss", 0) * (keep != "last")]
+        keep, patience = self.settings.train.keep, self.settings.train.patience
+        loss = epoch.get("val_loss", epoch["train_loss"] if patience else 0)
+        score = [epoch.get("val_oa", 0) * (keep == "best"), -loss * (keep != "last")]
         if score >= self.kept.get("score", []):
             self.kept = {"score": score, "epoch": epoch["epoch"], "weights": deepcopy(self.model.state_dict())}
 
-    def _conclude(self) -> None:
-        started, train = time.perf_counter(), self.settings.train
+    def _conclude(self, cut_short: bool) -> None:
+        started = time.perf_counter()
         self.model.load_state_dict(self.kept["weights"])
-        result = Result("finished", kept_epoch=self.kept["epoch"], cut_short=len(self.history) < train.epochs)
-        if result.cut_short:
-            result = replace(result, reason=f"Cut short at the limit of {train.max_minutes:g} minutes.")
+        result = Result("finished", kept_epoch=self.kept["epoch"], cut_short=cut_short)
+        if cut_short:
+            result = replace(result, reason=f"Cut short at the limit of {self.settings.train.max_minutes:g} minutes.")
         if len(val := self.assignment.split.val):
             result = result.scored("val", self.task.evaluate(val, thorough=True), self.assignment.geography)
         if self.writes:
@@ -159,8 +213,13 @@ class Run:
         if not self.writes:
             return
         costs = {"evaluation_seconds": trained.costs["evaluation_seconds"] + time.perf_counter() - started}
-        costs["flops"] = probes.flops(self.model, self.task.inputs(self.task.train_items[:1]))
-        arrays = probes.look_inside(self.task, test) | self.task.pictures(test)
+        example, arrays = self.task.inputs(self.task.train_items[:1]), self.task.pictures(test)
+        costs["inference_ms"] = inference_milliseconds(self.model, example)
+        # The probes assume more of a model than its contract asks, and must not cost the user's its result.
+        with suppress(*[Exception] * self.is_users):
+            costs["flops"] = probes.flops(self.model, example)
+        with suppress(*[Exception] * self.is_users):
+            arrays |= probes.look_inside(self.task, test)
         if "kan_inputs" in arrays:
             self.result.metrics["test_off_grid"] = off_grid_share(arrays["kan_inputs"].sum(0))
         if evaluation.predicted is not None:

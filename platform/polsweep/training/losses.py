@@ -1,10 +1,18 @@
 """Classification losses and probabilities. Complex logits get a softmax on each part (CV-CPKAN, Section 2.7)."""
 
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from polsweep.errors import InputError
 from polsweep.training.settings import TrainSettings
+from polsweep.user_code import portable
+from polsweep.user_code.loading import blamed, resolve
 
 
 def _parts(logits: Tensor) -> Tensor:
@@ -30,6 +38,30 @@ def classification_loss(logits: Tensor, labels: Tensor, settings: TrainSettings)
         # Clamped, because for γ < 1 the slope at p = 1 is infinite.
         return (-true * (1 - true.exp()).clamp(min=1e-12) ** settings.focal_gamma).mean(1)
     return (-true + settings.poly_epsilon * (1 - true.exp()) if settings.loss == "poly" else -true).mean(1)
+
+
+def users_loss(settings: TrainSettings, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
+    """The user's function or class, as one from N outputs and N targets to N real losses."""
+    target, name = resolve(settings.loss), portable(settings.loss)
+    with blamed(f"Cannot build {name}"):
+        loss: Any = (
+            target(**settings.loss_options) if inspect.isclass(target) else partial(target, **settings.loss_options)
+        )
+    if isinstance(loss, torch.nn.Module):
+        loss.to(device)
+
+    def each(outputs: Tensor, targets: Tensor) -> Tensor:
+        if not len(outputs):  # A mean of nothing is NaN, but a worker without items must still join the backward pass.
+            return outputs.abs().flatten(1).sum(1)
+        with blamed(f"The loss {name} failed"):
+            losses = loss(outputs, targets)
+        if not isinstance(losses, Tensor) or losses.is_complex() or losses.shape[:1] not in ((), (len(outputs),)):
+            raise InputError(f"{name} must return a real tensor: a loss for each sample, or their mean.")
+        if losses.ndim == 0 and settings.class_weights != "none":
+            raise InputError(f"{name} returns a mean, which classes cannot weigh. Set train.class_weights to none.")
+        return losses.expand(len(outputs)) if losses.ndim == 0 else losses.reshape(len(outputs), -1).mean(1)
+
+    return each
 
 
 def balanced_weights(labels: Tensor, classes: int) -> Tensor:

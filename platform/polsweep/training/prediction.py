@@ -20,7 +20,7 @@ from polsweep.training.losses import probabilities
 from polsweep.training.tiling import blended
 
 # Small for the pixel task, where a network takes long over each pixel and progress is shown by the window.
-_PIXEL_WINDOW, _TILED_WINDOW = (64, 256), (512, 1024)
+_PIXEL_WINDOW, _TILED_WINDOW = (128, 256), (512, 1024)
 
 
 def predict_map(

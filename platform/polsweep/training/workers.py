@@ -28,6 +28,16 @@ def total(values: Tensor) -> Tensor:
     return values
 
 
+def mean(value: float, device: torch.device) -> float:
+    return float(total(torch.tensor(value, dtype=torch.float64, device=device))) / count()
+
+
+def adopt_first_buffers(model: torch.nn.Module) -> None:
+    """Torch's own batch norm keeps statistics for each worker, but the model that is scored must be the one saved."""
+    for buffer in model.buffers() if dist.is_initialized() else ():
+        dist.broadcast(buffer, 0)
+
+
 def join_shares(share: Tensor, length: int) -> Tensor:
     """The inverse of `own_share`, on every worker: `length` rows from each one's `share` of them."""
     whole = share.new_zeros(length, *share.shape[1:])

@@ -57,7 +57,7 @@ def maps(results: Results) -> Iterator[Plot]:
         if run is None:
             continue
         scene, classes = run.folder.maps(), run.config["classes"]
-        is_sample = run.settings["task"] == "pixel" and "split.test" in run.settings
+        is_sample = run.settings["task"] == "pixel" and run.subsampled
         colours, part_colours = [entry["colour"] for entry in classes], ["#5e3c99", COLOURS[4], "#a6d5f0"]
         images = {"Pauli image" if scene["is_pauli"] else "Amplitudes": scene["picture"]}
         images["Split"] = painted(_thickened(scene["parts"], run.settings["task"]).astype(int) - 1, part_colours)

@@ -13,6 +13,7 @@ from polsweep.errors import InputError
 from polsweep.training import workers
 from polsweep.training.assignment import Assignment
 from polsweep.training.checkpoint import Predictor
+from polsweep.training.losses import users_loss
 from polsweep.training.metrics import Evaluation
 from polsweep.training.settings import RunSettings
 
@@ -37,18 +38,25 @@ class Task(ABC):
             settings.data.preprocessing(),
             data.classes,
             self._fit_normalization(),
+            settings.references.get("model"),
         )
         self.model = self.predictor.model.to(device)
+        self.users_loss = users_loss(settings.train, device) if "loss" in settings.references else None
 
     def tensor(self, indices: np.ndarray) -> Tensor:
         return shared_tensor(indices).to(self.device)
 
     def patches(self, items: Tensor) -> Tensor:
-        """Complex64 (N, size, size, C) values as the data holds them. By default, items are tiles of a scene."""
+        """Complex64 (N, size, size, C) values as the data holds them. By default, items are tiles."""
+        if isinstance(self.data, LabelledImages):
+            centres = self.data.read(items.cpu().numpy())[:, *self.data.window(self.size)]
+            return torch.from_numpy(np.ascontiguousarray(centres)).to(self.device)
         return gather_patches(self.values, items + self.size // 2 * (self.values.shape[1] + 1), self.size)
 
     def units(self, items: Tensor) -> Tensor:
         """The flat indices of what is scored: (N,), or (N, size, size) for the pixels of tiles."""
+        if isinstance(self.data, LabelledImages):
+            return items[:, None, None] * self.data.labels[0].size + self.tensor(self.data.centre(self.size))
         offsets = torch.arange(self.size, device=self.device)
         return items[:, None, None] + offsets[:, None] * self.values.shape[1] + offsets
 
@@ -63,6 +71,10 @@ class Task(ABC):
         """This worker's share of `indices`, for evaluation."""
         self.model.eval()
         return self.predictor.batches(workers.own_share(self.tensor(indices)))
+
+    @abstractmethod
+    def output_shape(self, items: Tensor) -> tuple[int, ...]:
+        """What the model must return for `items`."""
 
     @abstractmethod
     def summed_loss(self, model: nn.Module, items: Tensor, key: int) -> Tensor:

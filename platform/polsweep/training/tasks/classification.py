@@ -1,23 +1,29 @@
 """A class for each pixel from its patch, for each patch of a collection, or for each pixel of a tile."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polsweep.data.images import LabelledImages
 from polsweep.data.patches import gather_patches, scramble
 from polsweep.training import workers
+from polsweep.training.dense import logits_at
 from polsweep.training.losses import balanced_weights, classification_loss, probabilities
 from polsweep.training.metrics import Evaluation, classified
 from polsweep.training.objectives import AT_THE_END
 from polsweep.training.shifts import SHIFT_KINDS, shifted_outputs
 from polsweep.training.tasks.base import Task
 
+_PIXELS_AT_ONCE = 2**18
+
 
 class SegmentationTask(Task):
     """Its methods serve the other two as well, for which `units` has no spatial axes."""
+
+    def output_shape(self, items: Tensor) -> tuple[int, ...]:
+        return len(items), len(self.data.classes), *self.units(items).shape[1:]
 
     def summed_loss(self, model: nn.Module, items: Tensor, key: int) -> Tensor:
         return self._summed_loss(model(self.inputs(items)), items)
@@ -27,13 +33,13 @@ class SegmentationTask(Task):
         kinds = SHIFT_KINDS if thorough and AT_THE_END[self.settings.task] else ()
         # The loss, then for each kind of shift the agreeing and the compared outputs.
         sums, predictions = torch.zeros(1 + 2 * len(kinds), dtype=torch.float64, device=self.device), []
-        for items in self.own_batches(indices):
-            inputs = self.inputs(items)
-            logits = self.model(inputs)
+        for items, logits in self._own_logits(indices):
             sums[0] += self._summed_loss(logits, items)
             predictions.append(probabilities(logits).argmax(1).int())
             for place, kind in enumerate(kinds):
-                plain, moved, compared = shifted_outputs(self.model, inputs, logits, items, kind, self.settings)
+                plain, moved, compared = shifted_outputs(
+                    self.model, self.inputs(items), logits, items, kind, self.settings
+                )
                 agree = probabilities(plain).argmax(1) == probabilities(moved).argmax(1)
                 sums[1 + 2 * place : 3 + 2 * place] += torch.stack([(agree & compared).sum(), compared.sum()])
         loss, *counts = workers.total(sums).tolist()
@@ -47,10 +53,17 @@ class SegmentationTask(Task):
             evaluation.metrics[f"{kind}_consistency"] = 100 * agreeing / total
         return evaluation
 
+    def _own_logits(self, indices: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+        return ((items, self.model(self.inputs(items))) for items in self.own_batches(indices))
+
     def _summed_loss(self, logits: Tensor, items: Tensor) -> Tensor:
         labels = self.labels[self.units(items)].flatten().long()
-        known = labels.clamp(min=0)
-        losses = classification_loss(logits.movedim(1, -1).flatten(0, -2), known, self.settings.train)
+        known, rows = labels.clamp(min=0), logits.movedim(1, -1).flatten(0, -2)
+        rows = rows if rows.is_complex() else rows.float()
+        if self.users_loss:
+            known = known[labels >= 0]
+            return (self.users_loss(rows[labels >= 0], known) * self._class_weights[known]).sum()
+        losses = classification_loss(rows, known, self.settings.train)
         return (losses * self._class_weights[known] * (labels >= 0)).sum()
 
     @cached_property
@@ -74,18 +87,15 @@ class PixelTask(SegmentationTask):
     def units(self, items: Tensor) -> Tensor:
         return items
 
+    def _own_logits(self, indices: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+        for items in workers.own_share(self.tensor(indices)).split(_PIXELS_AT_ONCE):
+            yield items, logits_at(self.predictor, self.values, items)
+
     def training_values(self) -> Tensor:
         # Not their patches, which under a random split hold test pixels.
         return self.values.flatten(0, 1)[self.train_items]
 
 
 class ImageTask(SegmentationTask):
-    data: LabelledImages
-
-    def patches(self, items: Tensor) -> Tensor:
-        top, left = ((side - self.size) // 2 for side in self.data.shape)
-        centres = self.data.read(items.cpu().numpy())[:, top : top + self.size, left : left + self.size]
-        return torch.from_numpy(np.ascontiguousarray(centres)).to(self.device)
-
     def units(self, items: Tensor) -> Tensor:
         return items

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from polsweep.data.normalization import LogAmplitude
+from polsweep.models.polyphase_options import AutoencoderOptions
 from polsweep.polarimetry.coherent import cameron, krogager, pauli_amplitudes
 from polsweep.polarimetry.filters import boxcar
 from polsweep.polarimetry.h_a_alpha import h_a_alpha, zones
@@ -23,25 +24,35 @@ _PICTURED_TILES = 4
 
 
 class ReconstructionTask(Task):
+    def output_shape(self, items: Tensor) -> tuple[int, ...]:
+        return len(items), len(self.data.channels), self.size, self.size
+
     def summed_loss(self, model: nn.Module, items: Tensor, key: int) -> Tensor:
         inputs = self.inputs(items)
-        return (power(model(inputs) - inputs).mean(1) * self._valid(items)).sum()
+        return self._summed_loss(model(inputs), inputs, items)
+
+    def _summed_loss(self, outputs: Tensor, inputs: Tensor, items: Tensor) -> Tensor:
+        valid = self._valid(items)
+        if self.users_loss:
+            return (self.users_loss(outputs * valid[:, None], inputs) * valid.sum((1, 2))).sum()
+        return (power(outputs - inputs).mean(1) * valid).sum()
 
     @torch.no_grad()
     def evaluate(self, indices: np.ndarray, thorough: bool) -> Evaluation:
         # Each mean as its sum and its count, and each confusion matrix.
         sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), dtype=torch.float64, device=self.device))
-        errors = []
+        errors, loss = [], torch.zeros((), dtype=torch.float64, device=self.device)
         for items in self.own_batches(indices):
             inputs = self.inputs(items)
             outputs = self.model(inputs)
             errors.append(power(outputs - inputs).mean(1))
+            loss += self._summed_loss(outputs, inputs, items)
             for name, tally in self._tallies(items, inputs, outputs).items() if thorough else ():
                 sums[name] = sums[name] + tally
         units = self.units(self.tensor(indices))
         valid = self.labels[units] >= 0
         squared = workers.join_shares(torch.cat(errors), len(indices))[valid].double().cpu().numpy()
-        metrics, confusions = dict.fromkeys(["mse", "loss"], float(squared.mean())), {}
+        metrics, confusions = {"mse": float(squared.mean()), "loss": float(workers.total(loss)) / len(squared)}, {}
         for name, tally in sums.items():
             totals = workers.total(tally).cpu().numpy()
             if name not in _CLASS_COUNTS:
@@ -49,8 +60,8 @@ class ReconstructionTask(Task):
             elif totals.any():
                 confusions[name] = totals.astype(np.int64)
                 metrics |= {f"{name}_{key}": scores(confusions[name])[key] for key in ("oa", "f1")}
-        if thorough:
-            metrics["latent_ratio"] = self.settings.model_options.latent_ratio(len(self.data.channels))  # type: ignore[attr-defined]
+        if thorough and isinstance(options := self.settings.model_options, AutoencoderOptions):
+            metrics["latent_ratio"] = options.latent_ratio(len(self.data.channels))
         return Evaluation(metrics, confusions, units[valid].cpu().numpy(), squared, None)
 
     @torch.no_grad()

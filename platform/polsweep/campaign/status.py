@@ -1,0 +1,29 @@
+"""Where a campaign stands, in lines for a person."""
+
+from collections import Counter
+
+from polsweep.campaign.exclusion import is_driven
+from polsweep.reporting.manifest import Manifest
+from polsweep.reporting.records import Record, read_records
+from polsweep.storage import Place
+
+
+def _seats(record: Record) -> str:
+    seats = [seat["node"] + f" (GPU {', '.join(seat['gpus'])})" * bool(seat["gpus"]) for seat in record.folder.seats()]
+    return f" On {', '.join(seats)}." * bool(seats)
+
+
+def status_lines(campaign: Place) -> list[str]:
+    manifest = Manifest.read(campaign)
+    has_driver, lines, states = is_driven(campaign), [], Counter[str]()
+    for record in read_records(campaign, manifest):
+        state = record.status
+        if has_driver and state == "unfinished":
+            state = "running" if record.run_id in manifest.active else "waiting"
+        states[state] += 1
+        seats = _seats(record) if state == "running" else ""
+        lines.append(f"{record.run_id}  {record.name}: {record.outcome(state)}" + f".{seats}" * bool(seats))
+    counts = ", ".join(f"{count} {name}" for name, count in states.items()) or "no runs yet"
+    if manifest.complete or has_driver:
+        return [*lines, f"{manifest.name} {'has ended' if manifest.complete else 'is running'}: {counts}."]
+    return [*lines, f"{manifest.name} was stopped: {counts}. Run its job again to resume it."]

@@ -1,0 +1,94 @@
+"""A torch Dataset of the user's as a collection of patches."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from polsweep.data.collection import PatchCollection
+from polsweep.data.labels import MAX_CLASSES, UNLABELLED, LabelClass, default_colour
+from polsweep.data.source import SceneSource
+from polsweep.errors import InputError
+from polsweep.polarimetry.bases import CHANNELS
+from polsweep.user_code import portable
+from polsweep.user_code.loading import blamed
+from polsweep.user_code.options import call
+
+
+@dataclass
+class _Items:
+    """Travels without its Dataset, which each process that reads from it builds anew."""
+
+    reference: str
+    options: dict[str, Any]
+
+    @cached_property
+    def dataset(self) -> Any:
+        with blamed(f"Cannot build {portable(self.reference)}"):
+            return call(self.reference, self.options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Items, (self.reference, self.options)
+
+    def pair(self, index: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """The complex (H, W, C) image, and its target if it has one."""
+        name = portable(self.reference)
+        with blamed(f"Cannot read item {index} of {name}"):
+            item = self.dataset[index]
+            image, target = [*item, None][:2] if isinstance(item, tuple | list) else (item, None)
+            image, target = np.asarray(image), None if target is None else np.asarray(target).squeeze()
+        if not np.iscomplexobj(image) or image.ndim not in (2, 3):
+            raise InputError(
+                f"{name} must give a complex (C, H, W) image, alone or with its target; "
+                f"item {index} has {image.dtype} {image.shape}."
+            )
+        return np.moveaxis(image.reshape(-1, *image.shape[-2:]), 0, -1), target
+
+    def image(self, index: int) -> np.ndarray:
+        return self.pair(index)[0]
+
+
+def open_dataset(source: SceneSource, task: str) -> PatchCollection:
+    """Its labels are (N,) for the image task, and else (N, H, W)."""
+    assert source.dataset is not None
+    items, name = _Items(source.dataset, source.options or {}), portable(source.dataset)
+    with blamed(f"Cannot count the items of {name}"):
+        count = len(items.dataset)
+    if count < 3:
+        raise InputError(f"{name} has {count} item(s), and a split needs at least three. Check data.options.")
+    shape = items.image(0).shape
+    wanted, targets = () if task == "image" else shape[:2], []
+    for index in range(count):
+        image, target = items.pair(index)
+        if image.shape != shape:
+            raise InputError(f"The images of {name} differ in size: item {index} and the first. Crop them alike.")
+        if task == "reconstruction":
+            target = np.where(np.isfinite(image).all(-1) & image.any(-1), np.int16(0), np.int16(UNLABELLED))
+        elif target is None or target.shape != wanted or target.dtype.kind not in "iuf" or (target % 1 != 0).any():
+            kind = "a class number" if task == "image" else "an (H, W) map of class numbers"
+            raise InputError(f"For the {task} task, {name} must give {kind} with each image; item {index} has none.")
+        targets.append(target)
+    labels, classes = (np.stack(targets), ()) if task == "reconstruction" else _indexed(np.stack(targets), source)
+    channels = source.bands or (CHANNELS["S2"] if shape[2] == 4 else [f"channel {n + 1}" for n in range(shape[2])])
+    if len(channels) != shape[2]:
+        raise InputError(f"data.bands names {len(channels)} channels, but the images of {name} have {shape[2]}.")
+    scenes = np.full(count, "")
+    return PatchCollection(name, shape[:2], tuple(channels), labels, classes, scenes, None, items.image)
+
+
+def _indexed(targets: np.ndarray, source: SceneSource) -> tuple[np.ndarray, tuple[LabelClass, ...]]:
+    # As in a scene's label map, 0 marks pixels without a label. Patches are mostly numbered from 0.
+    ignored = source.unlabelled if source.unlabelled is not None else [0] * (targets.ndim > 1)
+    values = [int(value) for value in np.unique(targets) if value >= 0 and value not in ignored]
+    if not 2 <= len(values) <= MAX_CLASSES:
+        raise InputError(
+            f"The Dataset has {len(values)} class(es), and 2 to {MAX_CLASSES} are needed. "
+            "If 0 is a class, set 'unlabelled: []'."
+        )
+    labels = np.where(np.isin(targets, values), np.searchsorted(values, targets), UNLABELLED).astype(np.int16)
+    styles = {value: style.model_dump(exclude_none=True) for value, style in (source.classes or {}).items()}
+    return labels, tuple(
+        LabelClass(value, **{"name": f"class {value}", "colour": default_colour(index)} | styles.get(value, {}))
+        for index, value in enumerate(values)
+    )

@@ -1,0 +1,26 @@
+"""One step of the user's model and loss, so that a mistake in them shows before any worker starts."""
+
+import torch
+
+from polsweep.errors import InputError
+from polsweep.training.assignment import Assignment
+from polsweep.training.settings import RunSettings
+from polsweep.training.tasks import TASK_TYPES
+from polsweep.user_code import portable
+from polsweep.user_code.loading import blamed
+
+
+def try_one_step(settings: RunSettings, assignment: Assignment) -> None:
+    task, name = TASK_TYPES[settings.task](settings, assignment, torch.device("cpu")), portable(settings.model["name"])
+    items = task.train_items[:2]
+    inputs = task.inputs(items)
+    with blamed(f"{name} failed on a complex64 input of shape {tuple(inputs.shape)}"):
+        outputs = task.model(inputs)
+        if not isinstance(outputs, torch.Tensor) or outputs.shape != task.output_shape(items):
+            found = tuple(outputs.shape) if isinstance(outputs, torch.Tensor) else f"a {type(outputs).__name__}"
+            raise InputError(
+                f"For an input of shape {tuple(inputs.shape)}, the {settings.task} task needs one tensor of shape "
+                f"{task.output_shape(items)}, but {name} returns {found}."
+            )
+        if not settings.model_entry.is_fitted:
+            task.summed_loss(task.model, items, 0).backward()

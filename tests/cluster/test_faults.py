@@ -1,0 +1,116 @@
+"""Kills the driver, a worker or a node at random moments. FAULT_SEED and FAULTS in the environment choose them."""
+
+import os
+import random
+import subprocess
+import time
+from collections import Counter
+from contextlib import suppress
+from itertools import count
+
+import pandas as pd
+import psutil
+import pytest
+
+import polsweep
+from campaigns import assert_mlflow_agrees, without_time, write_job
+from cluster.testbed import GCS, HEAD, MLFLOW, NODES
+from polsweep.storage import on_disk, place_of
+
+pytestmark = [pytest.mark.cluster, pytest.mark.slow]
+
+ABLATION = {"train.epochs": 40, "split.train": 0.1, "seeds": [0, 1], "ablate.arms": {"wide": {"model.width": 8}}}
+SEARCH = {"space": {"train.lr": {"low": 1e-4, "high": 0.1, "log": True}}, "trials": 8, "finalists": 1}
+JOBS = {
+    "plain": ABLATION,
+    "ddp": ABLATION | {"resources.workers": 2, "train.epochs": 20},
+    "search": ABLATION | {"search": SEARCH},
+}
+FAULTS_IN_A_CAMPAIGN = 3
+
+
+class Trial:
+    """One campaign, and a user who runs its command again whenever the driver was killed."""
+
+    def __init__(self, testbed, kind, name, in_s3=False):
+        self.testbed, self.home = testbed, testbed.shared / name
+        self.job = write_job(self.home, JOBS[kind] | {"name": name, "tracking.uri": MLFLOW})
+        self.out = testbed.bucket(name) if in_s3 else self.home / "out"
+        self.start()
+
+    def start(self):
+        with (self.home / "log").open("a") as log:
+            words = self.testbed.on_head("polsweep", "run", self.job, "--address", GCS, "--out", self.out)
+            self.driver = subprocess.Popen(words, stdout=log, stderr=log)
+
+    def ends_within(self, seconds):
+        with suppress(subprocess.TimeoutExpired):
+            assert self.driver.wait(seconds) == 0, (self.home / "log").read_text()
+        return self.driver.poll() is not None
+
+    def strike(self, victim, generator):
+        """Whether there was such a victim."""
+        if victim == "worker":
+            workers = [each for each in self.testbed.processes() if _is_worker(each)]
+            return bool(workers) and _kill(generator.choice(workers))
+        if victim == "driver":
+            if not any(map(_kill, psutil.Process(self.driver.pid).children())):
+                return False
+        else:
+            self.testbed.kill_node(HEAD if victim == "head" else NODES[1])
+            self.testbed.start_nodes()
+        if victim != "node":
+            self.driver.wait(30)
+            self.start()
+        return True
+
+    def tables(self):
+        assert self.ends_within(600), (self.home / "log").read_text()
+        with on_disk(place_of(self.out)) as copy:
+            assert_mlflow_agrees(copy, MLFLOW)
+            tables = polsweep.read_tables(copy)
+            assert sorted(folder.name for folder in (copy / "runs").iterdir()) == sorted(tables.runs["run_id"])
+        return tables
+
+
+def _is_worker(process):
+    with suppress(psutil.Error):
+        return process.cmdline()[:1] and process.cmdline()[0].startswith(("ray::Steps", "ray::RayTrainWorker"))
+    return False
+
+
+def _kill(process):
+    with suppress(psutil.NoSuchProcess):
+        process.kill()
+        return True
+    return False
+
+
+def test_campaigns_lose_nothing(testbed):
+    generator, wanted = random.Random(int(os.environ.get("FAULT_SEED", 0))), int(os.environ.get("FAULTS", 30))
+    undisturbed, seconds, struck = {}, {}, Counter()
+    for number in count():
+        if struck.total() >= wanted:
+            break
+        kind = list(JOBS)[number % len(JOBS)]
+        if kind not in undisturbed:
+            started = time.monotonic()
+            undisturbed[kind] = Trial(testbed, kind, f"undisturbed-{kind}").tables()
+            seconds[kind] = time.monotonic() - started
+        trial, story = Trial(testbed, kind, f"faults-{number}", in_s3=number % 4 == 3), []
+        while len(story) < FAULTS_IN_A_CAMPAIGN and struck.total() < wanted:
+            victim = generator.choices(["driver", "worker", "node", "head"], [3, 4, 2, 1])[0]
+            delay = generator.uniform(0, 0.7 * seconds[kind])
+            if trial.ends_within(delay):
+                break
+            if trial.strike(victim, generator):
+                struck[victim] += 1
+                story.append(f"{victim} after {delay:.1f} s")
+        tables, expected = trial.tables(), undisturbed[kind]
+        print(f"{kind} in {'S3' if number % 4 == 3 else 'a folder'}: {', '.join(story)}", flush=True)
+        assert set(tables.runs["status"]) <= {"finished", "pruned"}
+        assert tables.runs.groupby("arm").size().to_dict() == expected.runs.groupby("arm").size().to_dict()
+        for name in ("runs", "epochs", "effects") if kind != "search" else ():
+            found, truth = (without_time(getattr(each, name)) for each in (tables, expected))
+            pd.testing.assert_frame_equal(found, truth, check_exact=True)
+    print(dict(struck))
