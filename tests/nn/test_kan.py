@@ -76,7 +76,7 @@ def test_branches_side_by_side_over_several_portions_of_a_batch(dtype):
 @given(
     channels=st.integers(1, 40),
     outputs=st.integers(1, 13),
-    grid=st.builds(Grid, st.sampled_from([*range(1, 13), 24, 25]), st.floats(0.5, 4)),
+    grid=st.builds(Grid, st.sampled_from([*range(1, 13), 16, 17]), st.floats(0.5, 4)),
     rows=st.integers(1, 200),
     parts=st.sampled_from([1, 2]),
     spread=st.sampled_from([0.3, 3.0, 300.0]),
@@ -129,9 +129,9 @@ def test_a_wrong_input_never_reaches_the_kernels():
     for z in (torch.ones(1, 1, 4, 4, dtype=torch.complex64), torch.ones(1, 2, 4, 4)):
         with pytest.raises(ValueError, match="expected 2 complex channels"):
             layer(z)
-    with pytest.raises(ValueError, match="expected .parts, inputs, terms, outputs."):
+    with pytest.raises(ValueError, match="parts, inputs, terms, outputs"):
         kan.convolve(torch.ones(1, 4, 4, 4), [layer.functions()], Grid(6))
-    with pytest.raises(ValueError, match="expected .parts, inputs, terms, outputs."):
+    with pytest.raises(ValueError, match="parts, inputs, terms, outputs"):
         kan.mix(torch.ones(9, 3, 2), torch.ones(3, 2, 3), layer.functions(), Grid())
 
 

@@ -69,6 +69,12 @@ def test_convolution_in_many_chunks_and_with_wide_weights(shape, inputs, outputs
     assert_matches(CircularConv2d(inputs, outputs, 3), reference.convolve, noise(*shape, inputs), 2e-6)
 
 
+@given(shapes, st.sampled_from([8, 16, 24, 64]), st.sampled_from([8, 16, 40, 64]), threads)
+def test_a_shortcut_on_whole_vectors_of_channels(shape, inputs, outputs, count):
+    z, layer = noise(*shape, inputs), CircularConv2d(inputs, outputs, 1, bias=False)
+    assert_matches(layer, reference.convolve, z, 2e-6, count)
+
+
 @given(shapes, st.integers(1, 20), st.sampled_from([3, 5]), st.tuples(st.integers(0, 30), st.integers(0, 30)))
 def test_in_evaluation_a_convolution_shifts_bit_for_bit(shape, channels, side, shift):
     z, layer = noise(*shape, channels), CircularConv2d(channels, 8, side).eval()

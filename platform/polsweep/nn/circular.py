@@ -33,9 +33,18 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, exact_shifts: bool)
         return fourier.convolve(x, weight, bias, anchored=exact_shifts)
     weight = real_weight(weight)
     if reach == 0:
-        return F.linear(x, weight[0, 0].T, bias)
+        return _linear(x, weight[0, 0], bias)
     padded = wrap(x, (reach, reach), (reach, reach)).permute(0, 3, 1, 2)
     return F.conv2d(padded, weight.permute(3, 2, 0, 1), bias).permute(0, 2, 3, 1)
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None and cpu.serves(x) and cpu.serves(weight):
+        from polsweep.nn.cpu import linear
+
+        if linear.suits(rows := x.flatten(0, 2), weight):
+            return linear.Linear.apply(rows.contiguous(), weight).unflatten(0, x.shape[:3])
+    return F.linear(x, weight.T, bias)
 
 
 def low_pass(x: Tensor, gain: float = 1.0) -> Tensor:

@@ -12,7 +12,7 @@ from polsweep.nn.parts import from_parts, real_weight, require_channels, to_part
 from polsweep.nn.spline import Grid
 
 # The mixing kernels compute every spline. On finer grids it is faster to look up the four active ones.
-_FINEST_MIXED_GRID = 24
+_FINEST_MIXED_GRID = 16
 
 
 def convolve(x: Tensor, branches: Sequence[Tensor], grid: Grid) -> Tensor:

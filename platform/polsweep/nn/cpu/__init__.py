@@ -11,7 +11,6 @@ from importlib.util import find_spec
 from itertools import pairwise
 from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,15 +25,15 @@ def serves(tensor: Tensor) -> bool:
     return _HAS_NUMBA and tensor.is_cpu and tensor.dtype == torch.float32 and not torch.compiler.is_compiling()
 
 
-def flat(tensor: Tensor) -> np.ndarray:
+def flat(tensor: Tensor) -> Tensor:
     """The elements in order. It shares the memory of a contiguous tensor, and copies any other."""
-    return tensor.detach().contiguous().view(-1).numpy()
+    return tensor.detach().contiguous().view(-1)
 
 
-def padded(tensor: Tensor, multiple: int) -> np.ndarray:
+def padded(tensor: Tensor, multiple: int) -> Tensor:
     """`flat`, with zeros after it if its length is no multiple of `multiple`."""
     missing = -tensor.numel() % multiple
-    return np.pad(flat(tensor), (0, missing)) if missing else flat(tensor)
+    return torch.nn.functional.pad(flat(tensor), (0, missing)) if missing else flat(tensor)
 
 
 @cache

@@ -1,112 +1,110 @@
 """The loops of the Fourier convolution: transforms of bands of tiles, and batches of small matrix products.
 
-Arrays are flat float32. A band is one row of tiles of one image; its vertical transform waits in `band`, in cache,
-for the horizontal one. `fourier_plan.py` writes the tables of steps.
+A band is one row of tiles of one image; its vertical transform waits in `band`, in cache, for the horizontal one.
+`fourier_plan.py` writes the tables of steps.
 """
 
 from typing import Any
 
-import numpy as np
-from numba import njit
-
-from polsweep.nn.cpu.codelets import BAND, IMAGE, LANES, SPECTRUM, multiply_block, run_step
-from polsweep.nn.cpu.fourier_plan import CACHE_LINE
+from polsweep.nn.cpu import matrices
+from polsweep.nn.cpu.codelets import BAND, IMAGE, SPECTRUM, STEP_SIZE, Memory, run_step
+from polsweep.nn.cpu.fourier_plan import CACHE_LINE, Transform
+from polsweep.nn.cpu.matrices import Block
+from polsweep.nn.cpu.tracing import HAS_AVX512, LANES, Index, Pointer, Value, Variable, at_least, at_most, kernel, loop
 
 WEIGHT_RUN = 512
-_IMAGE_TO_BAND, _BAND_TO_SPECTRUM = 3 * IMAGE + BAND, 3 * BAND + SPECTRUM
-_SPECTRUM_TO_BAND, _BAND_TO_IMAGE = 3 * SPECTRUM + BAND, 3 * BAND + IMAGE
+# The block of a product, for each width that a panel of columns may have.
+_BLOCKS = {
+    vectors * lanes: Block(rows, vectors, lanes, row_multiple=2)
+    for rows, vectors, lanes in [(8, 1, 8), *([(8, 1, 16), (8, 2, 16), (6, 4, 16)] if HAS_AVX512 else [(6, 2, 8)])]
+}
 
 
-@njit(nogil=True, cache=True)
-def analyse(images: Any, spectrum: Any, band: Any, transform: Any, first: int, last: int, sign: float) -> None:
-    """Fill `spectrum` from bands `first` to `last` of `images`, conjugated if `sign` is -1."""
-    vertical, horizontal, image_size, row_vectors, pixel_vectors, lines, gap, line_size, band_size, plane = transform
-    bands, steps, step_size = vertical.shape
-    for index in range(first, last):
-        image = (images, index // bands * image_size, 0)
-        for step in range(index % bands * steps, (index % bands + 1) * steps):
-            run_step(_IMAGE_TO_BAND, (vertical, step * step_size), image, (band, 0, gap), row_vectors, sign, False)
-        for line in range(lines):
-            source = (band, 2 * gap * line, gap)
-            target = (spectrum, line * line_size + (index - first) * band_size, plane)
-            for step in range(0, horizontal.size, step_size):
-                run_step(_BAND_TO_SPECTRUM, (horizontal, step), source, target, pixel_vectors, sign, False)
+def panel_width(columns: int) -> int:
+    return max(width for width in _BLOCKS if columns % width == 0)
 
 
-@njit(nogil=True, cache=True)
-def synthesise(
-    images: Any, spectrum: Any, band: Any, transform: Any, first: int, last: int, sign: float, add: bool
-) -> None:
-    """The transpose of `analyse`, from a spectrum of products. Tiles that overlap need `add`, and zeroed images."""
-    vertical, horizontal, image_size, row_vectors, pixel_vectors, lines, gap, line_size, band_size, plane = transform
-    bands, steps, step_size = vertical.shape
-    for index in range(first, last):
-        for line in range(lines):
-            if add:
-                band[2 * gap * line : 2 * gap * (line + 1)] = 0
-            source = (spectrum, line * line_size + (index - first) * band_size, plane)
-            target = (band, 2 * gap * line, gap)
-            for step in range(0, horizontal.size, step_size):
-                run_step(_SPECTRUM_TO_BAND, (horizontal, step), source, target, pixel_vectors, sign, add)
-        image = (images, index // bands * image_size, 0)
-        for step in range(index % bands * steps, (index % bands + 1) * steps):
-            run_step(_BAND_TO_IMAGE, (vertical, step * step_size), (band, 0, gap), image, row_vectors, sign, add)
+@kernel
+def transform(*arguments: Any, lanes: int, to_image: bool, add: bool) -> None:
+    """Fill `spectrum` from bands `first` to `last` of `images`, conjugated if `sign` is -1.
 
-
-@njit(nogil=True, cache=True)
-def multiply(a: Any, b: Any, c: Any, count: int, rows: int, depth: int, columns: int, add: Any) -> None:
-    """`count` products c = a·b, or c += a·b, where `rows` is even and `columns` a multiple of `LANES`.
-
-    `a` is (array, matrix stride, row stride, column stride). `b` and `c` are (array, matrix stride, row stride,
-    column stride) too, but their columns are adjacent within a panel: the last stride only places the panels.
+    `to_image` transposes that, from a spectrum of products. Tiles that overlap then need `add`, and zeroed images.
     """
-    lanes = 2 * LANES if columns % (2 * LANES) == 0 else LANES
-    for matrix in range(count):
-        for column in range(0, columns, lanes):
-            right = (b[0], matrix * b[1] + column * b[3], b[2])
-            row = 0
-            while row < rows:
-                left = (a[0], matrix * a[1] + row * a[2], a[2], a[3])
-                result = (c[0], matrix * c[1] + row * c[2] + column * c[3], c[2])
-                remaining = rows - row
-                if lanes == LANES and remaining >= 8:
-                    multiply_block(8, 8, left, right, result, depth, add)
-                    row += 8
-                elif lanes == LANES:
-                    multiply_block(2, 8, left, right, result, depth, add)
-                    row += 2
-                elif remaining == 6 or remaining > 8:
-                    multiply_block(6, 16, left, right, result, depth, add)
-                    row += 6
-                elif remaining >= 4:
-                    multiply_block(4, 16, left, right, result, depth, add)
-                    row += 4
-                else:
-                    multiply_block(2, 16, left, right, result, depth, add)
-                    row += 2
+    images, spectrum, band, first, last, sign, *tables = arguments
+    plan = Transform(*tables)
+
+    def run(steps: Pointer, count: Value, pixels: Memory, points: Memory, vectors: Value) -> None:
+        source, target = (points, pixels) if to_image else (pixels, points)
+        for step in loop(0, count):
+            run_step(steps + step * STEP_SIZE, source, target, vectors, add)
+
+    def vertically(index: Value) -> None:
+        image = index // plan.bands
+        steps = plan.vertical + (index - image * plan.bands) * plan.vertical_steps * STEP_SIZE
+        pixels = Memory(IMAGE, lanes, images + image * plan.image_size, sign=sign)
+        run(steps, plan.vertical_steps, pixels, Memory(BAND, lanes, band, plan.gap), plan.row_vectors)
+
+    def horizontally(index: Value) -> None:
+        for line in loop(0, plan.lines):
+            pixels = Memory(BAND, lanes, band + 2 * plan.gap * line, plan.gap)
+            start = spectrum + line * plan.line_size + (index - first) * plan.band_size
+            if add:
+                pixels.start.clear(2 * plan.gap)
+            points = Memory(SPECTRUM, lanes, start, plan.plane)
+            run(plan.horizontal, plan.horizontal_steps, pixels, points, plan.pixel_vectors)
+
+    for index in loop(first, last):
+        for stage in (horizontally, vertically) if to_image else (vertically, horizontally):
+            stage(index)
 
 
-@njit(nogil=True, cache=True)
-def transform_weights(
-    weights: Any, spectrum: Any, room: Any, matrices: Any, shape: Any, start: int, stop: int, transposed: bool
-) -> None:
+@kernel
+def multiply(count: Value, rows: Value, depth: Value, columns: Value, add: Value, *operands: Any, panel: int) -> None:
+    """`count` products c = a·b, or c += a·b, where `rows` is even and `columns` a multiple of the `panel`'s width.
+
+    Each of the three is an array, and its matrix, row and column strides. The columns of b and c are adjacent within
+    a panel: their last stride only places the panels.
+    """
+    a, b, c, block = operands[:4], operands[4:8], operands[8:], _BLOCKS[panel]
+    all_turns = at_least(rows // block.rows * (columns // panel) * depth, 1)
+    steps = [at_most(x[1] // all_turns + 1, CACHE_LINE) for x in (a, b, c)]
+    cursors = [Variable(step) for step in steps]
+
+    def fetch_next_matrices(turns: Index) -> None:
+        # Spectra and weights outgrow the cache, and a product reads them in an order that no processor foresees.
+        for x, cursor, step in zip((a, b, c), cursors, steps, strict=True):
+            for offset in loop(0, step * turns, CACHE_LINE) if isinstance(turns, Value) else range(turns):
+                x[0].prefetch(cursor + offset)
+            cursor += step * turns
+
+    for matrix in loop(0, count):
+        for x, cursor in zip((a, b, c), cursors, strict=True):
+            cursor.set((matrix + 1) * x[1])
+        for column in loop(0, columns, panel):
+            right, result = ((x[0] + matrix * x[1] + column * x[3], x[2]) for x in (b, c))
+            left, shape = (a[0] + matrix * a[1], a[2], a[3]), (rows, depth, block.vectors)
+            matrices.multiply(left, right, result, shape, block, add, fetch_next_matrices)
+
+
+@kernel
+def transform_weights(*arguments: Any, transposed: bool) -> None:
     """Turn (2, taps, taps) planes of weights into the planes of their spectrum, or the reverse if `transposed`.
 
     Only entries `start` to `stop` of each plane change. They go in runs, whose vertical transform waits in `room`.
     """
-    (vertical, horizontal), (taps, lines, planes, stride) = matrices, shape
-    pitch, depth = WEIGHT_RUN + CACHE_LINE, 2 * taps
-    none, one, add = np.intp(0), np.intp(1), np.bool_(False)  # Literals would each compile `multiply` anew.
-    by_tap, by_line = (room, pitch, taps * pitch, one), (room, depth * pitch, pitch, one)
-    for first in range(start, stop, WEIGHT_RUN):
-        length = min(WEIGHT_RUN, stop - first)
-        spatial, spectral = (
-            (weights[first:], stride, taps * stride, one),
-            (spectrum[first:], planes * stride, stride, one),
-        )
-        if transposed:
-            multiply((horizontal, none, one, depth), spectral, by_line, lines, depth, planes, length, add)
-            multiply((vertical, none, one, depth), by_tap, spatial, taps, depth, 2 * lines, length, add)
-        else:
-            multiply((vertical, none, depth, one), spatial, by_tap, taps, 2 * lines, depth, length, add)
-            multiply((horizontal, none, depth, one), by_line, spectral, lines, planes, depth, length, add)
+    weights, spectrum, room, vertical, horizontal, taps, lines, planes, stride, start, stop = arguments
+    pitch, depth, block = WEIGHT_RUN + CACHE_LINE, 2 * taps, _BLOCKS[max(_BLOCKS)]
+    for first in loop(start, stop, WEIGHT_RUN):
+        # A factor, its rows and its number of products, then the matrices on its spatial and its spectral side.
+        stages: list[Any] = [
+            (vertical, 2 * lines, taps, (weights + first, stride, taps * stride), (room, pitch, taps * pitch)),
+            (horizontal, planes, lines, (room, depth * pitch, pitch), (spectrum + first, planes * stride, stride)),
+        ]
+        for factor, points, count, *sides in stages[:: -1 if transposed else 1]:
+            for matrix in loop(0, count):
+                for column in loop(0, at_most(stop - first, WEIGHT_RUN), block.vectors * LANES):
+                    near, far = ((array + matrix * step + column, row) for array, step, row in sides)
+                    if transposed:
+                        matrices.multiply((factor, 1, depth), far, near, (depth, points, block.vectors), block, False)
+                    else:
+                        matrices.multiply((factor, depth, 1), near, far, (points, depth, block.vectors), block, False)

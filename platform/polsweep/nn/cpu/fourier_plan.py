@@ -6,20 +6,26 @@ have met and the one it did meet. For three taps this is Winograd's F(m, 3) at 0
 which is as accurate as a DFT. A tile that spans the whole circular axis needs no such correction.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from polsweep.nn.cpu.codelets import COPY, DIFFERENCE, LANES, LENGTHS, LONGEST
+from polsweep.nn.cpu.codelets import COPY, DIFFERENCE, LENGTHS, LONGEST, STEP_SIZE
+from polsweep.nn.cpu.tracing import LANES
 
 # Strides of a power of two would crowd a few cache sets.
 CACHE_LINE = 16
+CHANNEL_MULTIPLE = 8
 # Costs per point, in multiply-adds: of transforming one channel of a tile, and of one pair of channels' weights.
 _TRANSFORM_COST, _WEIGHT_COST = 60, 200
 # Tiles go in chunks that stay in cache, but enough of them to be worth a pass over the weights.
-_CHUNK_BYTES, _FEWEST_TILES = 2**20, 64
+_CHUNK_BYTES, _FEWEST_TILES = 2**20, 32
 
 
 @dataclass(frozen=True)
@@ -57,8 +63,8 @@ class Axis:
         return np.concatenate([np.exp(2j * np.pi * turns) / self.length, picks])
 
     def steps(self, is_input: bool, pixel_size: int, point_size: int, tile_size: int) -> np.ndarray:
-        """The int64 (tiles, steps, 1 + 2·LONGEST) table for `run_step`. Sizes are strides, in floats."""
-        table = np.zeros((self.tiles, 1 + len(self.corrections), 1 + 2 * LONGEST), np.int64)
+        """The int64 (tiles, steps, STEP_SIZE) table for `run_step`. Sizes are strides, in floats."""
+        table = np.zeros((self.tiles, 1 + len(self.corrections), STEP_SIZE), np.int64)
         codes, pixels, points = table[..., 0], table[..., 1 : 1 + LONGEST], table[..., 1 + LONGEST :]
         order = np.arange(self.length)
         # A forward DFT that is read backwards is an inverse one.
@@ -74,6 +80,24 @@ class Axis:
         return table
 
 
+class Transform(NamedTuple):
+    """Two tables of steps and the sizes of their loops: tensors and ints here, pointers and values in the kernel."""
+
+    vertical: Any
+    horizontal: Any
+    bands: Any
+    vertical_steps: Any
+    horizontal_steps: Any
+    image_size: Any
+    row_vectors: Any
+    pixel_vectors: Any
+    lines: Any
+    gap: Any
+    line_size: Any
+    band_size: Any
+    plane: Any
+
+
 @dataclass(frozen=True)
 class Side:
     """The input or the output of a convolution: the layout of a chunk's spectrum, and the transform that fills it.
@@ -84,7 +108,8 @@ class Side:
     plane: int
     stride: int
     band_size: int
-    transform: tuple
+    lanes: int
+    transform: Transform
 
 
 @dataclass(frozen=True)
@@ -96,9 +121,9 @@ class Plan:
     outputs: Side
     # Float32 matrices on a weight's (parts, taps) along one axis. `vertical` gives (points, parts), and `horizontal`
     # (points, 3) planes. `to_gradient` is its like for the products of inputs and conjugate gradients.
-    vertical: np.ndarray
-    horizontal: np.ndarray
-    to_gradient: np.ndarray
+    vertical: Tensor
+    horizontal: Tensor
+    to_gradient: Tensor
 
     @property
     def planes(self) -> int:
@@ -112,15 +137,18 @@ def _side(rows: Axis, columns: Axis, chunk_bands: int, channels: int, is_input: 
     gap = width * channels + CACHE_LINE
     vertical = rows.steps(is_input, 2 * width * channels, 2 * gap, 0)
     horizontal = columns.steps(is_input, channels, 3 * plane, stride)
-    vectors = (width * channels // LANES, channels // LANES)
+    lanes = math.gcd(channels, LANES)
+    vectors = (width * channels // lanes, channels // lanes)
     sizes = (rows.points, gap, 3 * plane * columns.points, columns.tiles * stride, plane)
-    transform = (vertical, horizontal, 2 * height * width * channels, *vectors, *sizes)
-    return Side(plane, stride, 2 * gap * rows.points, transform)
+    tables = (torch.from_numpy(vertical), torch.from_numpy(horizontal))
+    counts = (rows.tiles, vertical.shape[1], horizontal.size // STEP_SIZE)
+    transform = Transform(*tables, *counts, 2 * height * width * channels, *vectors, *sizes)
+    return Side(plane, stride, 2 * gap * rows.points, lanes, transform)
 
 
 @lru_cache(maxsize=1024)
 def make_plan(images: int, height: int, width: int, taps: int, inputs: int, outputs: int) -> Plan:
-    """The cheapest tiling for `inputs` and `outputs` complex channels, both multiples of `LANES`."""
+    """The cheapest tiling for `inputs` and `outputs` complex channels, both multiples of `CHANNEL_MULTIPLE`."""
 
     def cost(axes: tuple[Axis, Axis]) -> int:
         rows, columns = axes
@@ -131,7 +159,8 @@ def make_plan(images: int, height: int, width: int, taps: int, inputs: int, outp
     choices = ([Axis(side, taps, length) for length in LENGTHS] for side in (height, width))
     rows, columns = min(product(*choices), key=cost)  # type: ignore[arg-type]
     tile_bytes = 12 * rows.points * columns.points * (inputs + outputs)
-    most_bands = -(-max(_CHUNK_BYTES // tile_bytes, _FEWEST_TILES) // columns.tiles)
+    as_large_as_weights = inputs * outputs // (inputs + outputs)
+    most_bands = -(-max(_CHUNK_BYTES // tile_bytes, _FEWEST_TILES, as_large_as_weights) // columns.tiles)
     bands = images * rows.tiles
     chunk_bands = -(-bands // -(-bands // most_bands))
 
@@ -147,5 +176,5 @@ def make_plan(images: int, height: int, width: int, taps: int, inputs: int, outp
         chunk_bands,
         _side(rows, columns, chunk_bands, inputs, is_input=True),
         _side(rows, columns, chunk_bands, outputs, is_input=False),
-        *(matrix.astype(np.float32).ravel() for matrix in matrices),
+        *(torch.from_numpy(matrix.astype(np.float32).ravel()) for matrix in matrices),
     )

@@ -17,8 +17,8 @@ from polsweep.nn.cpu.kan_kernels import MOST_VECTORS, RECORD
 from polsweep.nn.cpu.tracing import LANES
 from polsweep.nn.spline import Grid
 
-# Images go through the kernels in portions of about this many pixels, which stay in the second-level cache.
-_PORTION_PIXELS = 1024
+# Images go through the kernels in portions of at most so many pixels and inputs, which stay in cache.
+_PORTION_PIXELS, _PORTION_INPUTS = 1024, 2**16
 Sizes = tuple[tuple[int, int], ...]
 
 
@@ -39,7 +39,7 @@ class _Plan:
         if set(sizes) == {(1, 1)}:
             images, height, width = images * height * width, 1, 1
         self.images, self.area, self.knots = images, height * width, knots(grid)
-        self.step = max(min(_PORTION_PIXELS // self.area, images), 1)
+        self.step = max(min(_PORTION_PIXELS // self.area, _PORTION_INPUTS // (self.area * self.columns), images), 1)
         self.taps, self.stride = _taps(self.step, height, width, sizes), self.step * self.area
         self.sizes = (self.stride, len(sizes), *table.shape[2:4], outputs)
         self.variant = {"parts": parts, "vectors": table.shape[4] // LANES}

@@ -2,29 +2,32 @@
 
 from typing import Any
 
-import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
-from polsweep.nn.cpu import flat, in_parallel
+from polsweep.nn.cpu import in_parallel
+from polsweep.nn.cpu.tracing import LANES, Pointer, Value, kernel, loop, select
 
 
-@njit(nogil=True, cache=True)
-def _filter(x: Any, y: Any, channels: int, scale: np.float32) -> None:
-    """Both arrays are (images, height, width·channels)."""
-    images, height, length = x.shape
-    line = np.empty(length + 2 * channels, np.float32)
-    left, middle, right = line[:length], line[channels:], line[2 * channels :]
-    for image in range(images):
-        for row in range(height):
-            above, here, below, out = x[image, row - 1], x[image, row], x[image, (row + 1) % height], y[image, row]
-            for i in range(length):
-                middle[i] = (above[i] + below[i]) + (here[i] + here[i])
-            for i in range(channels):
-                line[i], middle[length + i] = line[length + i], middle[i]
-            for i in range(length):
-                out[i] = ((left[i] + right[i]) + (middle[i] + middle[i])) * scale
+def _weighted(before: Value, middle: Value, after: Value) -> Value:
+    return (before + after) + (middle + middle)
+
+
+@kernel
+def _filter(x: Pointer, y: Pointer, line: Pointer, height: Value, length: Value, channels: Value, *rest: Value) -> None:
+    """Images are (height, length) with `channels` to a pixel. `line` has room for a row, two pixels and a vector."""
+    scale, start, stop = rest
+    for image in loop(start, stop):
+        for row in loop(0, height):
+            rows = [select(row > 0, row, height) - 1, row, select(row < height - 1, row + 1, 0)]
+            offsets = [(image * height + near) * length for near in rows]
+            for i in loop(0, length, LANES):
+                line.store(channels + i, _weighted(*(x.load(offset + i, length - i) for offset in offsets)))
+            for i in loop(0, channels, LANES):
+                line.store(i, line.load(length + i), channels - i)
+                line.store(channels + length + i, line.load(channels + i))
+            for i in loop(0, length, LANES):
+                y.store(offsets[1] + i, _weighted(*(line.load(i + n * channels) for n in range(3))) * scale, length - i)
 
 
 class LowPass(torch.autograd.Function):
@@ -32,10 +35,14 @@ class LowPass(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, gain: float) -> Tensor:
-        ctx.gain, (images, height, width, channels), y = gain, x.shape, x.new_empty(x.shape)
-        source, target = (flat(tensor).reshape(images, height, width * channels) for tensor in (x, y))
-        scale = np.float32(gain / 16)
-        in_parallel(lambda start, stop: _filter(source[start:stop], target[start:stop], channels, scale), images)
+        ctx.gain, source, y = gain, x.detach().contiguous(), x.new_empty(x.shape)
+        images, height, width, channels = x.shape
+
+        def work(start: int, stop: int) -> None:
+            line = source.new_zeros((width + 2) * channels + LANES)
+            _filter(source, y, line, height, width * channels, channels, gain / 16, start, stop)
+
+        in_parallel(work, images)
         return y
 
     @staticmethod

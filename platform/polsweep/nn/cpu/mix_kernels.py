@@ -9,6 +9,7 @@ the imaginary parts, and of their sums.
 from collections.abc import Iterator, Sequence
 
 from polsweep.nn.cpu.bases import Knots, sigmoid, silu_slope
+from polsweep.nn.cpu.matrices import Block, multiply
 from polsweep.nn.cpu.tracing import (
     HAS_AVX512,
     LANES,
@@ -17,7 +18,6 @@ from polsweep.nn.cpu.tracing import (
     Value,
     at_least,
     at_most,
-    blocks,
     interleave,
     kernel,
     loop,
@@ -27,35 +27,11 @@ from polsweep.nn.cpu.tracing import (
     zeros,
 )
 
-# The rows and vectors of each product that stay in registers.
-_FORWARD_BLOCK, _WEIGHT_BLOCK, _FEATURE_BLOCK = ((5, 4), (5, 3), (8, 3)) if HAS_AVX512 else ((5, 2), (5, 2), (4, 3))
-FORWARD_PIXELS, BACKWARD_PIXELS = _FORWARD_BLOCK[1] * LANES, 16 if HAS_AVX512 else 24
+_FORWARD_BLOCK, _WEIGHT_BLOCK, _FEATURE_BLOCK = (
+    (Block(5, 4), Block(5, 3), Block(8, 3)) if HAS_AVX512 else (Block(5, 2), Block(5, 2), Block(4, 3))
+)
+FORWARD_PIXELS, BACKWARD_PIXELS = _FORWARD_BLOCK.vectors * LANES, 16 if HAS_AVX512 else 24
 _CACHED_FLOATS = 7000 if HAS_AVX512 else 4000
-
-
-def _multiply(
-    a: tuple[Pointer, Index, Index],
-    b: tuple[Pointer, Index],
-    c: tuple[Pointer, Index],
-    shape: tuple[Index, Index, Index],
-    block: tuple[int, int],
-    add: bool,
-) -> None:
-    """c = a·b, or c += a·b. Each matrix comes with its strides, and `shape` is (rows, depth, vectors in a row)."""
-    (left, left_row, left_column), (right, right_row), (result, result_row), (rows, depth, vectors) = a, b, c, shape
-    for vector, width in blocks(vectors, block[1]):
-        for row, height in blocks(rows, block[0]):
-            targets = [result + (row + m) * result_row + vector * LANES for m in range(height)]
-            sums = [zeros(width) for _ in targets]
-            for k in loop(0, depth):
-                factors = [(right + k * right_row + vector * LANES).load(n * LANES) for n in range(width)]
-                for m, totals in enumerate(sums):
-                    weight = (left + k * left_column + row * left_row)[m * left_row]
-                    for n, factor in enumerate(factors):
-                        totals[n] += weight * factor
-            for target, totals in zip(targets, sums, strict=True):
-                for n, total in enumerate(totals):
-                    (target.add if add else target.store)(n * LANES, total)
 
 
 def _mapped(matrix: Sequence[Value], x: Sequence[Value]) -> list[Value]:
@@ -155,7 +131,7 @@ def forward(x: Pointer, maps: Pointer, weights: Pointer, y: Pointer, room: Point
                         left = weights + ((which * views + view) * channels + first + low) * knots.terms * outputs
                         right, result = (features + which * plane, tile), (sums + which * outputs * tile, tile)
                         shape = (outputs, (high - low) * knots.terms, tile // LANES)
-                        _multiply((left, 1, outputs), right, result, shape, _FORWARD_BLOCK, add=True)
+                        multiply((left, 1, outputs), right, result, shape, _FORWARD_BLOCK, add=True)
         for output in loop(0, outputs):
             for pixel in loop(start, stop):
                 totals = [sums[(n * outputs + output) * tile + pixel - start] for n in range(planes)]
@@ -227,10 +203,10 @@ def backward(
                     left, matrices = slopes + which * tile * outputs, (group * planes + which) * outputs * plane
                     expanded = (features + which * plane, planes * plane)
                     result, shape = (weights_gradient + matrices, plane), (outputs, count, knots.terms)
-                    _multiply((left, 1, outputs), expanded, result, shape, _WEIGHT_BLOCK, add=True)
+                    multiply((left, 1, outputs), expanded, result, shape, _WEIGHT_BLOCK, add=True)
                     # The features give way to their gradient.
                     right, whole = (weights + matrices, plane), (tile, outputs, knots.terms)
-                    _multiply((left, outputs, 1), right, expanded, whole, _FEATURE_BLOCK, add=False)
+                    multiply((left, outputs, 1), right, expanded, whole, _FEATURE_BLOCK, add=False)
                 for pixel in loop(0, count):
                     source = features + pixel * planes * plane
                     write(values, pixel, _contract(knots, read(values, pixel), read(gates, pixel), source, plane))

@@ -1,5 +1,8 @@
 """The two passes over the data that batch norm needs. Vectors run along a row, in which parts alternate."""
 
+import math
+
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,9 +13,9 @@ _TILE_ROWS = 16
 
 
 @kernel
-def _moments(a: Pointer, b: Pointer, sums: Pointer, rows: Value, columns: Value, stride: Value) -> None:
+def _moments(a: Pointer, b: Pointer, sums: Pointer, first: Value, last: Value, columns: Value, stride: Value) -> None:
     """Add to `sums` (3, stride), for each column: a·b, a times the neighbouring column of b, and a."""
-    for start, stop in spans(rows, _TILE_ROWS):
+    for start, stop in spans(last, _TILE_ROWS, first):
         for column in loop(0, columns, LANES):
             totals = [Variable(repeating(0).double()) for _ in range(3)]
             for row in loop(start, stop):
@@ -24,9 +27,9 @@ def _moments(a: Pointer, b: Pointer, sums: Pointer, rows: Value, columns: Value,
 
 
 @kernel
-def _affine(x: Pointer, factors: Pointer, y: Pointer, rows: Value, columns: Value, *, parts: int) -> None:
+def _affine(x: Pointer, factors: Pointer, y: Pointer, first: Value, last: Value, columns: Value, *, parts: int) -> None:
     """`factors` (parts + 1, columns) multiply a column itself, the other part if there is one, and 1."""
-    for start, stop in spans(rows, _TILE_ROWS):
+    for start, stop in spans(last, _TILE_ROWS, first):
         for column in loop(0, columns, LANES):
             own, *other, bias = (factors.load(n * columns + column, columns - column) for n in range(parts + 1))
             for row in loop(start, stop):
@@ -35,28 +38,35 @@ def _affine(x: Pointer, factors: Pointer, y: Pointer, rows: Value, columns: Valu
                 y.store(row * columns + column, result, columns - column)
 
 
-def _own_part_first(matrix: Tensor) -> Tensor:
+def _own_part_first(matrix: np.ndarray) -> np.ndarray:
     """Exchange the first two entries in the second row of (C, 2, 3) matrices. It is its own inverse."""
-    return matrix.flatten(1)[:, [0, 1, 2, 4, 3, 5]].view(-1, 2, 3) if matrix.shape[1] == 2 else matrix
+    return matrix.reshape(-1, 6).take([0, 1, 2, 4, 3, 5], 1).reshape(-1, 2, 3) if matrix.shape[1] == 2 else matrix
+
+
+def _side_by_side(rows: int, columns: int) -> int:
+    """How many short rows the kernels take as one, so that they fill their vectors."""
+    return math.gcd(rows, LANES // math.gcd(columns, LANES))
 
 
 def moments(a: Tensor, b: Tensor) -> Tensor:
     """`polsweep.nn.norm.moments`."""
-    (rows, channels, parts), left, right = a.shape, a.detach().contiguous(), b.detach().contiguous()
-    columns = channels * parts
+    (rows, channels, parts), left, right = a.shape, a.contiguous(), b.contiguous()
+    joined = _side_by_side(rows, channels * parts)
+    columns = joined * channels * parts
 
-    def work(start: int, stop: int) -> Tensor:
-        sums = left.new_zeros(3, columns + LANES, dtype=torch.float64)
-        _moments(left[start:], right[start:], sums, stop - start, columns, columns + LANES)
-        return sums
+    def work(start: int, stop: int) -> np.ndarray:
+        sums = np.zeros((3, columns + LANES))
+        _moments(left, right, torch.from_numpy(sums), start, stop, columns, columns + LANES)
+        return sums[:: 3 - parts, :columns].reshape(parts + 1, joined, channels, parts).sum(1)
 
-    first, *others = in_parallel(work, rows)
-    return _own_part_first(sum(others, first)[:: 3 - parts, :columns].T.reshape(channels, parts, parts + 1))
+    return torch.from_numpy(_own_part_first(np.sum(in_parallel(work, rows // joined), axis=0).transpose(1, 2, 0)))
 
 
 def affine(x: Tensor, matrix: Tensor) -> Tensor:
     """`polsweep.nn.norm.affine`."""
-    (rows, channels, parts), source, y = x.shape, x.detach().contiguous(), x.new_empty(x.shape)
-    factors = _own_part_first(matrix.detach().to(x.dtype)).flatten(0, 1).T.contiguous()
-    in_parallel(lambda a, b: _affine(source[a:], factors, y[a:], b - a, channels * parts, parts=parts), rows)
+    (rows, channels, parts), source, y = x.shape, x.contiguous(), x.new_empty(x.shape)
+    joined = _side_by_side(rows, channels * parts)
+    entries = _own_part_first(matrix.detach().numpy()).reshape(channels * parts, parts + 1).T
+    factors = torch.from_numpy(np.ascontiguousarray(np.tile(entries, joined), np.float32))
+    in_parallel(lambda *share: _affine(source, factors, y, *share, factors.shape[1], parts=parts), rows // joined)
     return y

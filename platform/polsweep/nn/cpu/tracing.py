@@ -16,7 +16,6 @@ import torch
 from llvmlite import ir
 from numba import config, extending, njit, types
 from numba.core import cgutils, codegen
-from torch import Tensor
 
 _CHOSEN_FEATURES = vars(config)["CPU_FEATURES"]
 HAS_AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _CHOSEN_FEATURES is None else _CHOSEN_FEATURES)
@@ -24,7 +23,8 @@ HAS_AVX512 = "+avx512f" in (codegen.get_host_cpu_features() if _CHOSEN_FEATURES 
 LANES = 16 if HAS_AVX512 else 8
 
 _FLOAT, _DOUBLE, _INT, _INDEX = ir.FloatType(), ir.DoubleType(), ir.IntType(32), ir.IntType(64)
-_ELEMENTS = {torch.float32: _FLOAT, torch.float64: _DOUBLE, torch.int32: _INT}
+_ELEMENTS = {torch.float32: _FLOAT, torch.float64: _DOUBLE, torch.int32: _INT, torch.int64: _INDEX}
+_NUMBERS = {int, float, bool}
 _builder: Any = None  # Numba compiles one function at a time, under a lock.
 
 
@@ -171,9 +171,9 @@ def repeating(*pattern: float) -> Value:
     return Value(ir.Constant(ir.VectorType(_FLOAT, LANES), [float(x) for x in pattern] * (LANES // len(pattern))))
 
 
-def zeros(count: int) -> list[Variable]:
+def zeros(count: int, lanes: int = LANES) -> list[Variable]:
     """Vectors to sum into."""
-    return [Variable(repeating(0)) for _ in range(count)]
+    return [Variable(Value(ir.Constant(ir.VectorType(_FLOAT, lanes), None))) for _ in range(count)]
 
 
 def select(condition: Value, chosen: Any, otherwise: Any) -> Value:
@@ -189,12 +189,18 @@ def at_least(value: Value, limit: Any) -> Value:
     return select(value > limit, value, limit)
 
 
+def zero_unless_above(value: Value, test: Value, limit: Any) -> Value:
+    """`value`, but zero where `test` ≤ `limit`. A NaN in `test` keeps the value, so that divergence shows."""
+    return select(test <= limit, 0, value)
+
+
 def interleave(vectors: Sequence[Value]) -> list[Value]:
     """Lane 0 of each of 2ⁿ vectors, then lane 1 of each, and so on. For `LANES` vectors that is the transpose."""
-    half, pairs = len(vectors) // 2, [lane + side * LANES for lane in range(LANES) for side in (0, 1)]
+    half, count = len(vectors) // 2, vectors[0].kind.count
+    pairs = [lane + side * count for lane in range(count) for side in (0, 1)]
     for _ in range(half.bit_length()):
         neighbours = zip(vectors[:half], vectors[half:], strict=True)
-        vectors = [a.pick(lanes, b) for a, b in neighbours for lanes in (pairs[:LANES], pairs[LANES:])]
+        vectors = [a.pick(lanes, b) for a, b in neighbours for lanes in (pairs[:count], pairs[count:])]
     return list(vectors)
 
 
@@ -245,15 +251,19 @@ class Pointer:
     def add(self, offset: Index, vector: Value) -> None:
         self.store(offset, self.load(offset, lanes=vector.kind.count) + vector)
 
+    def prefetch(self, offset: Index) -> None:
+        """Ask for a line of memory, which need not exist, to be brought to the second-level cache."""
+        _intrinsic("prefetch.p0", ir.VoidType(), self._vector(offset, LANES)[1], _INT(0), _INT(2), _INT(1))
+
     def clear(self, count: Index) -> None:
         """Write zeros to `count` elements, a multiple of `LANES`."""
         for offset in loop(0, count, LANES):
             self.store(offset, repeating(0))
 
-    def load_parts(self, offset: Index, parts: int, available: Value | None = None) -> list[Value]:
-        """A vector for each part of `LANES` real or complex numbers, whose parts alternate in memory."""
-        both = self.load(offset, available, parts * LANES)
-        return [both.pick(range(part, parts * LANES, parts)) for part in range(parts)]
+    def load_parts(self, offset: Index, parts: int, available: Value | None = None, lanes: int = LANES) -> list[Value]:
+        """A vector for each part of `lanes` real or complex numbers, whose parts alternate in memory."""
+        both = self.load(offset, available, parts * lanes)
+        return [both.pick(range(part, parts * lanes, parts)) for part in range(parts)]
 
     def store_parts(self, offset: Index, parts: Sequence[Value], available: Value | None = None) -> None:
         for n, vector in enumerate(interleave(parts)):
@@ -280,8 +290,8 @@ def _masks(available: Value | None, lanes: int) -> Iterator[Any]:
 
 
 @contextmanager
-def when(condition: Value) -> Iterator[None]:
-    with _builder.if_then(condition.code):
+def when(condition: Value | bool) -> Iterator[None]:
+    with _builder.if_then(_code(condition, ir.IntType(1))):
         yield
 
 
@@ -303,19 +313,22 @@ def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
     _builder.position_at_end(end)
 
 
-def spans(count: Value, size: Index) -> Iterator[tuple[Value, Value]]:
-    """The starts and stops that cut `range(count)` into pieces of at most `size`."""
-    for start in loop(0, count, size):
-        yield start, at_most(start + size, count)
+def spans(stop: Value, size: Index, start: Index = 0) -> Iterator[tuple[Value, Value]]:
+    """The starts and stops that cut `range(start, stop)` into pieces of at most `size`."""
+    for first in loop(start, stop, size):
+        yield first, at_most(first + size, stop)
 
 
-def blocks(count: Index, size: int) -> Iterator[tuple[Index, int]]:
-    """The same pieces as starts and constant lengths: the body is emitted for each length that can occur."""
+def blocks(count: Index, size: int, multiple: int = 1) -> Iterator[tuple[Index, int]]:
+    """The pieces of `range(count)` as starts and constant lengths: the body is emitted for each length that can occur.
+
+    `count` and `size` are multiples of `multiple`.
+    """
     rest = count - count // size * size
-    for start in loop(0, count - rest, size):
+    for start in [0] if isinstance(count, int) and count // size == 1 else loop(0, count - rest, size):
         yield start, size
     if isinstance(rest, Value):
-        for length in range(1, size):
+        for length in range(multiple, size, multiple):
             with when(rest.equals(length)):
                 yield count - rest, length
     elif rest:
@@ -365,13 +378,13 @@ def _compiled(body: Callable[..., None], kinds: tuple[Any, ...], **constants: An
 def kernel(body: Callable[..., None]) -> Callable[..., None]:
     """Compile `body` when first called. It runs without the GIL.
 
-    A CPU tensor arrives as a `Pointer` to its first element, and an int or a float as a `Value`. Keyword arguments
+    A CPU tensor arrives as a `Pointer` to its first element, and an int, a float or a bool as a `Value`. Keyword arguments
     arrive as they are, and each choice of them compiles a variant.
     """
 
     @wraps(body)
-    def call(*arguments: Tensor | float, **constants: Any) -> None:
-        kinds: Any = tuple([x.dtype if isinstance(x, Tensor) else type(x) for x in arguments])
-        _compiled(body, kinds, **constants)(*[x.data_ptr() if isinstance(x, Tensor) else x for x in arguments])
+    def call(*arguments: Any, **constants: Any) -> None:
+        kinds: Any = tuple([kind if (kind := type(x)) in _NUMBERS else x.dtype for x in arguments])
+        _compiled(body, kinds, **constants)(*[x if type(x) in _NUMBERS else x.data_ptr() for x in arguments])
 
     return call

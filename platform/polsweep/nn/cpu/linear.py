@@ -1,0 +1,64 @@
+"""A real linear layer on many rows. On AMD processors, torch's own matrix product leaves AVX-512 unused."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from polsweep.nn.cpu import in_parallel
+from polsweep.nn.cpu.fourier_kernels import multiply, panel_width
+from polsweep.nn.cpu.tracing import HAS_AVX512, LANES
+
+_TILE_ROWS = 96
+
+
+def suits(x: Tensor, weight: Tensor) -> bool:
+    """Whether `Linear` takes (rows, inputs) `x` and an (inputs, outputs) `weight`, and is worth it."""
+    return HAS_AVX512 and len(x) % 2 == 0 and all(side % LANES == 0 for side in weight.shape)
+
+
+def _tiles(start: int, stop: int) -> list[tuple[int, int, int]]:
+    """The first row, the number and the height of the whole tiles in these pairs of rows, then of the last tile."""
+    whole, rest = divmod(2 * (stop - start), _TILE_ROWS)
+    return [(2 * start, whole, _TILE_ROWS), (2 * stop - rest, 1, rest)]
+
+
+def _product(x: Tensor, weight: Tensor) -> Tensor:
+    (depth, columns), y = weight.shape, x.new_empty(len(x), weight.shape[1])
+    panel = panel_width(columns)
+    right = (weight.unflatten(1, (-1, panel)).transpose(0, 1).contiguous(), 0, panel, depth)
+
+    def work(start: int, stop: int) -> None:
+        for first, count, rows in _tiles(start, stop):
+            left, result = (x[first:], rows * depth, depth, 1), (y[first:], rows * columns, columns, 1)
+            multiply(count, rows, depth, columns, False, *left, *right, *result, panel=panel)
+
+    in_parallel(work, len(x) // 2)
+    return y
+
+
+class Linear(torch.autograd.Function):
+    """x·weight, for a contiguous `x`."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _product(x.detach(), weight.detach())
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, y_gradient: Tensor) -> tuple[Tensor | None, Tensor]:
+        x, weight, slopes = (tensor.detach().contiguous() for tensor in (*ctx.saved_tensors, y_gradient))
+        inputs, outputs = weight.shape
+
+        def work(start: int, stop: int) -> Tensor:
+            share = torch.zeros_like(weight)
+            for first, count, rows in _tiles(start, stop):
+                left, right = (x[first:], rows * inputs, 1, inputs), (slopes[first:], rows * outputs, outputs, 1)
+                result = (share, 0, outputs, 1)
+                multiply(count, inputs, rows, outputs, True, *left, *right, *result, panel=panel_width(outputs))
+            return share
+
+        first, *others = in_parallel(work, len(x) // 2)
+        return _product(slopes, weight.T) if ctx.needs_input_grad[0] else None, sum(others, first)
