@@ -378,8 +378,8 @@ def _compiled(body: Callable[..., None], kinds: tuple[Any, ...], **constants: An
 def kernel(body: Callable[..., None]) -> Callable[..., None]:
     """Compile `body` when first called. It runs without the GIL.
 
-    A CPU tensor arrives as a `Pointer` to its first element, and an int, a float or a bool as a `Value`. Keyword arguments
-    arrive as they are, and each choice of them compiles a variant.
+    A CPU tensor arrives as a `Pointer` to its first element, and an int, a float or a bool as a `Value`.
+    Keyword arguments arrive as they are, and each choice of them compiles a variant.
     """
 
     @wraps(body)
