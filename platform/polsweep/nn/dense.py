@@ -45,7 +45,7 @@ class ComplexLinear(nn.Module):
         if z.is_cpu and 4 * z.numel() * outputs < LARGE_PRODUCT:
             return F.linear(z, torch.view_as_complex(self.weight).T, torch.view_as_complex(self.bias))
         if len(rows) > outputs:
-            weight = real_matrix(*self.weight.unbind(2), in_axis=0)
+            weight = real_matrix(self.weight[..., 0], self.weight[..., 1], in_axis=0)
             y = linear(torch.view_as_real(rows).flatten(1), weight.T, self.bias.flatten())
             return as_complex(y.view(*z.shape[:-1], outputs, 2), z)
         # The weight is the larger factor, so it is used as it lies, and the four real products are joined after.

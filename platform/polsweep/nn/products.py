@@ -5,6 +5,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 # With fewer images than this, torch takes a 1×1 convolution on one thread back to MKL.
 _IMAGES = 16
@@ -32,7 +33,7 @@ class _Contract(torch.autograd.Function):
     def forward(ctx: Any, left: Tensor, right: Tensor) -> Tensor:
         ctx.save_for_backward(left, right)
         shape = (right.shape[1], left.shape[1], 1, 1)
-        return torch.nn.grad.conv2d_weight(_as_images(left), shape, _as_images(right)).flatten(1).T.contiguous()
+        return conv2d_weight(_as_images(left), shape, _as_images(right)).flatten(1).T.contiguous()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:

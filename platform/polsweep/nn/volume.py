@@ -46,7 +46,8 @@ class RectifiedConv3d(nn.Module):
     """A convolution with a bias, zero-padded to keep the size, then ReLU on each part. The kernel's sides are odd.
 
     With several `groups` it is that many convolutions, each from `inputs` to `outputs` maps. They all read the input
-    if it has only `inputs` maps, and else a share each. `weight` is (groups·outputs, height, width, depth, inputs, 2), and the parts of `bias` alternate.
+    if it has only `inputs` maps, and else a share each. `weight` is (groups·outputs, height, width, depth, inputs, 2),
+    and the parts of `bias` alternate.
     """
 
     is_complex, paired = True, ("weight", "bias")

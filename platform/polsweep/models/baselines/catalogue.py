@@ -30,7 +30,7 @@ def _baseline(
     is_fitted: bool = False,
     **train: Any,
 ) -> ModelEntry:
-    defaults = {"data.patch_size": patch_size, "data.normalize": "raw" if reads_raw else "zscore"}
+    defaults: dict[str, Any] = {"data.patch_size": patch_size, "data.normalize": "raw" if reads_raw else "zscore"}
     if not is_fitted:
         defaults |= {f"train.{key}": value for key, value in (_TRAINING | train).items()}
     return ModelEntry(
@@ -100,6 +100,7 @@ BASELINES = {
         "hybrid:HybridCvnet",
         patch_size=15,
         batch_size=64,
+        lr=1e-4,  # At the paper's 1e-3, the convolutions' outputs grow a hundredfold in ten steps.
         **_COMPLEX_TRAINING,
     ),
     "cv-msatvit": _baseline(

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from polsweep.models.baselines.options import VmambaOptions
 from polsweep.models.options import Inputs
 from polsweep.nn.parts import as_real_channels
+from polsweep.nn.products import linear
 from polsweep.nn.scan import SelectiveScan
 
 
@@ -15,6 +16,13 @@ class _ChannelsLastConv(nn.Conv2d):
         return super().forward(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
+class _PixelLinear(nn.Linear):
+    """On real (N, H, W, C), by the faster of the CPU's matrix products."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x.flatten(0, 2), self.weight, self.bias).unflatten(0, x.shape[:3])
+
+
 class VssBlock(nn.Module):
     """A pre-norm residual mixer around the scan, then an MLP, on real (N, H, W, width)."""
 
@@ -22,15 +30,15 @@ class VssBlock(nn.Module):
         super().__init__()
         self.mixer = nn.Sequential(
             nn.LayerNorm(width),
-            nn.Linear(width, width, bias=False),
+            _PixelLinear(width, width, bias=False),
             _ChannelsLastConv(width, width, 3, padding=1, groups=width, bias=False),
             nn.SiLU(),
             SelectiveScan(width, state_size),
             nn.LayerNorm(width),
-            nn.Linear(width, width, bias=False),
+            _PixelLinear(width, width, bias=False),
         )
         self.mlp = nn.Sequential(
-            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+            nn.LayerNorm(width), _PixelLinear(width, 4 * width), nn.GELU(), _PixelLinear(4 * width, width)
         )
 
     def forward(self, x: Tensor) -> Tensor:
