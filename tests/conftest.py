@@ -1,4 +1,8 @@
+import multiprocessing
 import os
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -6,6 +10,19 @@ from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
+
+JOIN = """
+import os, sys, torch
+os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+torch.set_num_threads(1)
+torch.distributed.init_process_group("gloo", store=torch.distributed.FileStore(file, 2), rank=rank, world_size=2)
+"""
+TRAIN = """
+import sys
+sys.path[:0] = path
+from campaigns import start_run
+start_run(*arguments).finish()
+"""
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +37,24 @@ def both_paths(request, monkeypatch):
     """Runs a test on the CPU kernels, and on the torch formulas that serve GPUs and machines without Numba."""
     if request.param == "formula":
         monkeypatch.setattr("polsweep.nn.cpu._HAS_NUMBA", False)
+
+
+@pytest.fixture(scope="session")
+def two_workers(tmp_path_factory):
+    """`start_run` under real DDP, in two processes that all tests share. It returns the finished run."""
+    from campaigns import start_run
+
+    pool = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
+    with pool() as first, pool() as second:
+
+        def on_both(script, **names):
+            futures = [each.submit(exec, script, names | {"rank": rank}) for rank, each in enumerate([first, second])]
+            for future in futures:
+                future.result(timeout=300)
+
+        def train(*arguments):
+            on_both(TRAIN, path=sys.path, arguments=arguments)
+            return start_run(*arguments)
+
+        on_both(JOIN, file=str(tmp_path_factory.mktemp("ddp") / "rendezvous"))
+        yield train

@@ -1,9 +1,5 @@
 """The loop under real DDP, in two processes that all tests share. Ray Train's part is tested with the command."""
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
-
 import numpy as np
 import pytest
 import torch
@@ -11,43 +7,11 @@ import torch
 from campaigns import TILES, TINY, start_run, write_patches
 from polsweep.training.checkpoint import load_predictor
 
-JOIN = """
-import os, sys, torch
-os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-torch.set_num_threads(1)
-torch.distributed.init_process_group("gloo", store=torch.distributed.FileStore(file, 2), rank=rank, world_size=2)
-"""
-TRAIN = """
-import sys
-sys.path[:0] = path
-from campaigns import start_run
-start_run(*arguments).finish()
-"""
 VARIANTS = [
     *({"sampling": "lps", "projection": name} for name in ("polydec", "mlp", "norm", "msoftmax", "psoftmax")),
     {"sampling": "lps", "domain": "real"},
     *({"sampling": sampling, "domain": domain} for sampling in ("aps", "lpf") for domain in ("complex", "real")),
 ]
-
-
-@pytest.fixture(scope="module")
-def two_workers(tmp_path_factory):
-    import sys
-
-    pool = partial(ProcessPoolExecutor, 1, multiprocessing.get_context("spawn"))
-    with pool() as first, pool() as second:
-
-        def on_both(script, **names):
-            futures = [each.submit(exec, script, names | {"rank": rank}) for rank, each in enumerate([first, second])]
-            for future in futures:
-                future.result(timeout=300)
-
-        def train(*arguments):
-            on_both(TRAIN, path=sys.path, arguments=arguments)
-            return start_run(*arguments)
-
-        on_both(JOIN, file=str(tmp_path_factory.mktemp("ddp") / "rendezvous"))
-        yield train
 
 
 @pytest.mark.parametrize(
