@@ -85,7 +85,8 @@ def test_branches_side_by_side_over_several_portions_of_a_batch(dtype):
 def test_mixing_matches_the_equations_for_any_shape(channels, outputs, grid, rows, parts, spread, threads):
     torch.manual_seed(0)
     layer = layer_with_strong_splines(2 * channels, outputs, (1, 1), grid, parts == 2)
-    layer.matrix = torch.nn.Parameter(torch.randn(channels, parts, parts + 1))
+    # In 64ths the map is exact. Rounding a difference of large inputs would move it along the grid.
+    layer.matrix = torch.nn.Parameter((64 * torch.randn(channels, parts, parts + 1)).round() / 64)
 
     def slow(x):
         mapped = torch.einsum("cpq,ncq->ncp", layer.matrix[..., :-1].double(), x) + layer.matrix[..., -1]
@@ -93,7 +94,7 @@ def test_mixing_matches_the_equations_for_any_shape(channels, outputs, grid, row
         y = reference.kan(layer, torch.view_as_complex(both) if parts == 2 else both[..., 0])
         return (torch.view_as_real(y) if parts == 2 else y).flatten(1)
 
-    x = spread * torch.randn(rows, channels, parts)
+    x = (64 * spread * torch.randn(rows, channels, parts)).round() / 64
     with on_threads(threads):
         reference.assert_same_function(lambda x: kan.mix(x, layer.matrix, layer.functions(), grid), slow, layer, x)
 
