@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test test-slow lint
+.PHONY: install demo test test-slow test-cluster lint
 
 install: .venv/.installed
 
@@ -22,7 +22,10 @@ test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile
 
 test-slow: .venv/.installed-dev
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m 'slow and not cluster'
+
+test-cluster: .venv/.installed-dev
+	tests/cluster/run
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

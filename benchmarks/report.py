@@ -1,18 +1,16 @@
-"""Times `polsweep report` on 2,000 runs: python benchmarks/report.py CAMPAIGN OUT
+"""`polsweep report` on a small campaign, and on 2,000 runs.
 
-CAMPAIGN is any finished campaign with a search. Its runs are copied, with noise on their scores, into 200 arms of five
-seeds and 1,000 trials, each of 50 epochs. The copies measure the report; their scores mean nothing.
+For those, the campaign's runs are copied, with noise on their scores, into 200 arms of five seeds and 1,000 trials,
+each of 50 epochs. The copies measure the report; their scores mean nothing.
 """
 
 import shutil
-import subprocess
-import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from benchmarks.measure import POLSWEEP, Bench, cost_of_command
 from polsweep.reporting.manifest import Arm, TrialRole
 from polsweep.reporting.records import Record
 from polsweep.reporting.results import Results
@@ -35,7 +33,7 @@ def copy_run(source: Record, target: Path, seed: int, shift: float) -> str:
     return target.name
 
 
-def main(campaign: Path, out: Path) -> int:
+def enlarge(campaign: Path, out: Path) -> None:
     results = Results.read(campaign)
     manifest, source = results.manifest, results.showcase()
     assert source is not None
@@ -55,12 +53,10 @@ def main(campaign: Path, out: Path) -> int:
         run_id = copy_run(source, out / "runs" / f"trial-{number}", 0, 0)
         manifest.trials.append(TrialRole(number, run_id, point, "finished", [generator.normal(90, 2)], EPOCHS))
     manifest.write(out)
-    started = time.perf_counter()
-    subprocess.run([Path(sys.executable).with_name("polsweep"), "report", out], check=True, stdout=subprocess.DEVNULL)
-    seconds, size = time.perf_counter() - started, (out / "report/index.html").stat().st_size / 2**20
-    print(f"{ARMS * SEEDS + TRIALS:,} runs: {seconds:.1f} s, and a page of {size:.1f} MiB")
-    return int(seconds > LIMIT_SECONDS)
 
 
-if __name__ == "__main__":
-    sys.exit(main(*map(Path, sys.argv[1:])))
+def report(bench: Bench) -> None:
+    cost_of_command(bench.job("small", {"extends": "quickstart", "scale": 0.2}))
+    enlarge(bench.scratch / "small", bench.scratch / "large")
+    small, large = (cost_of_command([POLSWEEP, "report", bench.scratch / name]) for name in ("small", "large"))
+    bench.say(f"{ARMS * SEEDS + TRIALS:,} runs {large} | the campaign itself {small}", large.seconds <= LIMIT_SECONDS)

@@ -1,5 +1,9 @@
 """Jobs that extend one another, each model's defaults, scaling down, and published figures."""
 
+import re
+from pathlib import Path
+from pkgutil import resolve_name
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -124,3 +128,10 @@ def test_every_shipped_job_runs_scaled_down_on_a_miniature(tmp_path, one_ray, na
         assert len(table.drop_duplicates(["protocol", "arm"])) == len(job.published.arms)
         assert table[~table["metric"].str.contains("class_|_std")]["ours"].notna().all()
         assert table["flags"].str.contains("data differs").all()
+
+
+def test_the_manuals_map_of_the_papers_names_what_exists():
+    page = (Path(__file__).parents[2] / "docs/papers.md").read_text()
+    functions = re.findall(r"`((?:nn|models|data|training|polarimetry)\.\w+\.\w+)`", page)
+    assert len(functions) > 25 and all(resolve_name(f"polsweep.{name}") for name in functions)
+    assert set(re.findall(r"`(\w+-table-\d)`", page)) <= shipped("jobs").keys()

@@ -89,22 +89,27 @@ class Testbed:
             role = (
                 f"--head --dashboard-host={HEAD} --temp-dir={self.private}/r" if address == HEAD else f"--address={GCS}"
             )
-            script = f"""
-                until ip link show eth0 >/dev/null 2>&1; do sleep 0.05; done
-                ip link set lo up; ip addr add {address}/24 dev eth0; ip link set eth0 up
-                mount -t tmpfs none {self.laptop}; mount -t tmpfs none {self.private}; cd {self.private}
-                exec ray start --block {role} --node-ip-address={address} --num-cpus=1 --num-gpus=1 \
-                    --object-store-memory=500000000 --resources='{{"TPU": 0}}' --disable-usage-stats
-            """
-            isolation = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
-            node = self._nodes[address] = self._spawn(address, [*isolation, "sh", "-c", script])
-            wait_until(psutil.Process(node.pid).children)
-            self._links += 1
-            node.link, mac = f"to{self._links}", f"02:00:00:00:00:0{address[-1]}"
-            _ip(f"link add {node.link} type veth peer eth0 address {mac} netns {node.pid}")
-            _ip(f"link set {node.link} master hub up")
+            machine = "--num-cpus=1 --num-gpus=1 --object-store-memory=500000000 --resources='{\"TPU\": 0}'"
+            self._nodes[address] = self.host(address, f"ray start --block {role} --node-ip-address={address} {machine}")
         for address in NODES:
             wait_until(lambda address=address: "Ray runtime started" in (self.root / f"{address}.log").read_text())
+
+    def host(self, address, command):
+        """A new machine that runs the shell's `command`."""
+        script = f"""
+            until ip link show eth0 >/dev/null 2>&1; do sleep 0.05; done
+            ip link set lo up; ip addr add {address}/24 dev eth0; ip link set eth0 up
+            mount -t tmpfs none {self.laptop}; mount -t tmpfs none {self.private}; cd {self.private}
+            exec {command}
+        """
+        isolation = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
+        host = self.spawn(address, [*isolation, "sh", "-c", script])
+        wait_until(psutil.Process(host.pid).children)
+        self._links += 1
+        host.link, mac = f"to{self._links}", f"02:00:00:00:00:0{address[-1]}"
+        _ip(f"link add {host.link} type veth peer eth0 address {mac} netns {host.pid}")
+        _ip(f"link set {host.link} master hub up")
+        return host
 
     def kill_node(self, address):
         """Without warning, as a pre-emption does. The cluster does not outlive its head."""
@@ -130,7 +135,7 @@ class Testbed:
     def database_dump(self):
         return subprocess.check_output(["pg_dump", "-h", "127.0.0.1", "-U", "mlflow", "postgres"], text=True)
 
-    def _spawn(self, name, command, **options):
+    def spawn(self, name, command, **options):
         with (self.root / f"{name}.log").open("w") as log:
             options |= {"stdout": log, "stderr": log, "cwd": self.root, "env": os.environ | {"PYTHONUNBUFFERED": "1"}}
             self._processes.append(subprocess.Popen(list(map(str, command)), **options))
@@ -140,14 +145,14 @@ class Testbed:
         user = {"name": "user", "credentials": [{"accessKey": S3_KEY, "secretKey": S3_SECRET}], "actions": ["Admin"]}
         (self.root / "s3.json").write_text(json.dumps({"identities": [user]}))
         options = [f"-ip={SERVERS}", "-dir=s3", "-s3", "-s3.config=s3.json", "-master.volumeSizeLimitMB=256"]
-        self._spawn("s3", ["weed", "server", *options, "-volume.max=40", "-master.telemetry=false"])
+        self.spawn("s3", ["weed", "server", *options, "-volume.max=40", "-master.telemetry=false"])
 
     def _start_mlflow(self):
         data = self.root / "postgres"
         os.chown(data, 65534, 65534)  # PostgreSQL refuses root.
-        assert self._spawn("initdb", ["initdb", "-D", data, "-U", "mlflow", "--no-sync"], user=65534).wait() == 0
-        self._spawn("postgres", ["postgres", "-D", data, "-k", data, "-h", "127.0.0.1", "-F"], user=65534)
+        assert self.spawn("initdb", ["initdb", "-D", data, "-U", "mlflow", "--no-sync"], user=65534).wait() == 0
+        self.spawn("postgres", ["postgres", "-D", data, "-k", data, "-h", "127.0.0.1", "-F"], user=65534)
         wait_until(lambda: subprocess.run(["pg_isready", "-q", "-h", "127.0.0.1", "-U", "mlflow"]).returncode == 0)
         store = ["--backend-store-uri", "postgresql+psycopg2://mlflow@127.0.0.1/postgres"]
         listening = ["--host", SERVERS, "--workers", 1, "--allowed-hosts", f"{SERVERS}:5000"]
-        self._spawn("mlflow", ["mlflow", "server", *store, *listening, "--artifacts-destination", "artifacts"])
+        self.spawn("mlflow", ["mlflow", "server", *store, *listening, "--artifacts-destination", "artifacts"])

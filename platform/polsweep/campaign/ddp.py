@@ -101,7 +101,7 @@ class _Rendezvous(Backend):
 
 
 @dataclass
-class _Config(TorchConfig):
+class RendezvousConfig(TorchConfig):
     @property
     def backend_cls(self) -> type[Backend]:
         return _Rendezvous
@@ -117,7 +117,7 @@ class WorkerGroup:
         trainer = ray.train.torch.TorchTrainer(
             _serve,
             train_loop_config={"mailbox": self._mailbox, "threads": placement.cpus},
-            torch_config=_Config(backend="nccl" if placement.gpus else "gloo"),
+            torch_config=RendezvousConfig(backend="nccl" if placement.gpus else "gloo"),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=placement.workers,
                 use_gpu=bool(placement.gpus),

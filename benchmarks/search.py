@@ -1,0 +1,43 @@
+"""How soon the default search reaches the best validation score of a full-length random search."""
+
+import math
+from statistics import median
+from typing import Any
+
+import polsweep
+from benchmarks.measure import Bench
+
+_REPEATS, _TRIALS = 5, 30
+
+
+def _timeline(bench: Bench, name: str, job: dict[str, Any], **search: Any) -> list[tuple[float, float]]:
+    """For each trial in order, the wall seconds since the first began, and its score if it trained to its end."""
+    tables = polsweep.run(job | {"search": {"finalists": 1, **search}}, out=bench.scratch / name, quiet=True)
+    ends = [(tables.folder / "runs" / run_id / "history.json").stat().st_mtime for run_id in tables.trials["run_id"]]
+    first = tables.epochs[tables.epochs["run_id"] == tables.trials["run_id"][0]]
+    scores = tables.trials["val_oa"].where(tables.trials["status"] == "finished", -math.inf)
+    return [(end - ends[0] + first["seconds"].sum(), score) for end, score in zip(ends, scores, strict=True)]
+
+
+def search(bench: Bench) -> None:
+    job = {
+        "data": {"name": "san-francisco" if bench.large else "flevoland"},
+        "split": {"train": 0.0025 if bench.large else 0.01, "test": 0.001},
+        "model": "mlp",
+        "train": {"epochs": 27},
+        "resources": {"parallel": 1, "cpus": 1},
+    }
+    shares = []
+    for seed in range(1, _REPEATS + 1):
+        random = _timeline(bench, f"random-{seed}", job, trials=_TRIALS, seed=seed, sampler="random", prune=False)
+        whole, best = random[-1][0], max(score for _, score in random)
+        # Enough trials for about half of that time.
+        ours = _timeline(bench, f"default-{seed}", job, trials=2 * _TRIALS, seed=seed)
+        reached = next((seconds for seconds, score in ours if score >= best), math.inf)
+        in_time = max(score for seconds, score in ours if seconds <= whole / 4)
+        shares.append(reached / whole)
+        bench.say(
+            f"seed {seed}: random finds {best:.2f} in {whole:.0f} s | the default has {in_time:.2f} after a quarter of "
+            f"that, and matches it after {shares[-1]:.0%} (it ran for {ours[-1][0] / whole:.0%})"
+        )
+    bench.say(f"median: {median(shares):.0%} of the time", median(shares) <= 0.25)
