@@ -39,7 +39,7 @@ def affine(x: Tensor, matrix: Tensor) -> Tensor:
     return y
 
 
-def _sum_over_workers(values: Tensor) -> Tensor:
+def sum_over_workers(values: Tensor) -> Tensor:
     if dist.is_available() and dist.is_initialized():
         values = values.clone(memory_format=torch.contiguous_format)
         dist.all_reduce(values)
@@ -52,7 +52,7 @@ class _MeanMoments(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor]:
         sums = moments(x, x)
-        totals = _sum_over_workers(torch.cat([sums.flatten(), sums.new_full((1,), len(x))]))
+        totals = sum_over_workers(torch.cat([sums.flatten(), sums.new_full((1,), len(x))]))
         count = totals[-1].clone()
         ctx.save_for_backward(x, count)
         ctx.mark_non_differentiable(count)
@@ -62,7 +62,7 @@ class _MeanMoments(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor, _: Tensor) -> Tensor:
         x, count = ctx.saved_tensors
-        square, mean = (_sum_over_workers(gradient) / count.clamp(min=1)).split([x.shape[2], 1], dim=2)
+        square, mean = (sum_over_workers(gradient) / count.clamp(min=1)).split([x.shape[2], 1], dim=2)
         return affine(x, torch.cat([square + square.mT, mean], dim=2))
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from polsweep.nn.norm import _sum_over_workers
+from polsweep.nn.norm import sum_over_workers
 
 
 class Standardize(nn.Module):
@@ -23,7 +23,7 @@ class Standardize(nn.Module):
         if self.training:
             values = (x.detach() * has_data).double()
             powers = torch.stack([has_data.expand_as(x).double(), values, values.square()])
-            self.sums += _sum_over_workers(powers.flatten(1, -2).sum(1))
+            self.sums += sum_over_workers(powers.flatten(1, -2).sum(1))
         mean, square = self.sums[1:] / self.sums[0].clamp(min=1)
         variance = square - mean.square()
         # A constant feature has nothing to scale.

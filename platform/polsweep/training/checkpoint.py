@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from polsweep.data.labelled import LabelClass
-from polsweep.data.normalization import LogAmplitude, Normalization, diagonal_channels
+from polsweep.data.normalization import LogAmplitude, Normalization
 from polsweep.errors import InputError
 from polsweep.models.registry import create_model
+from polsweep.polarimetry.log_features import diagonal_channels
 from polsweep.storage import FORMAT_VERSION, Place, check_format, write_bytes
 from polsweep.training.dense import logits_at
 from polsweep.training.folder import RunFolder
