@@ -11,7 +11,7 @@ class InputError(ValueError):
 
 def without_credentials(text: str) -> str:
     """`text` with no user, password, key or token in its URLs."""
-    text = re.sub(r"""(?<=://)[^\s"]*@""", "", text)
+    text = re.sub(r"""(://|\bs3:/(?!/))[^\s"]*@""", r"\1", text)  # A path made of a URL has lost a slash.
     return re.sub(
         r"""(?i)([?&][\w.-]*(?:key|secret|token|password|signature|credential)[\w.-]*=)[^\s&"\\]+""", r"\1***", text
     )

@@ -4,11 +4,13 @@ import io
 import json
 import os
 import uuid
+import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote
+from zipfile import BadZipFile
 
 from polsweep.bucket import BucketPath
 from polsweep.errors import InputError
@@ -81,8 +83,10 @@ def read_arrays(path: Place) -> dict[str, Any]:
 
     if not path.exists():
         return {}
-    with np.load(io.BytesIO(path.read_bytes())) as arrays:
-        return dict(arrays)
+    try:
+        return dict(np.load(io.BytesIO(path.read_bytes())))
+    except (BadZipFile, zlib.error, ValueError, EOFError):
+        raise InputError(f"{path} is damaged. Restore it, or delete it; only figures need it.") from None
 
 
 def check_format(content: Any, path: Place) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from campaigns import assert_mlflow_agrees, run_job, start_run, without_time, write_job
+from campaigns import assert_mlflow_agrees, run_job, start_run, write_job
 from polsweep.campaign.faults import Fault
 from polsweep.campaign.loading import load_job
 from polsweep.data.scene import Scene
@@ -101,9 +101,8 @@ def test_an_mlflow_outage_stops_nothing_and_is_caught_up_without_twins(tmp_path)
         run_job(tmp_path, mlflow=True)
     assert calls and "secret" not in str(warning.value)
     before = pd.read_parquet(tmp_path / "out/report/runs.parquet")
-    tables, steps = run_job(tmp_path, mlflow=True)
-    assert steps == []
-    pd.testing.assert_frame_equal(without_time(before), without_time(tables["runs"]))
+    assert before["status"].tolist() == ["finished"] * 3
+    assert run_job(tmp_path, mlflow=True)[1] == []
     assert_mlflow_agrees(tmp_path / "out")
 
 

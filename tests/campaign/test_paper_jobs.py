@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
-from campaigns import run_job, start_run, write_job, write_patches
+from campaigns import TINY, run_job, start_run, write_job, write_patches
 from polsweep.campaign.files import shipped
 from polsweep.campaign.loading import load_job
 from polsweep.campaign.plan import Plan
@@ -135,3 +135,30 @@ def test_the_manuals_map_of_the_papers_names_what_exists():
     functions = re.findall(r"`((?:nn|models|data|training|polarimetry)\.\w+\.\w+)`", page)
     assert len(functions) > 25 and all(resolve_name(f"polsweep.{name}") for name in functions)
     assert set(re.findall(r"`(\w+-table-\d)`", page)) <= shipped("jobs").keys()
+
+
+@pytest.mark.parametrize(
+    ("override", "flagged"),
+    [
+        ("split=null", ["split.kind", "split.train", "split.val"]),
+        ("seeds=null", ["seeds"]),
+        ("data.name=san-francisco", ["data.name"]),
+        ("ablate.arms.vit.train.lr=1", ["ablate.arms.vit.train.lr"]),
+        ("ablate.arms.mine.model.name=mlp", []),
+        ("ablate.arms.vit=null", []),
+        ("resources.cpus=1", []),
+    ],
+)
+def test_what_changes_a_published_row_is_noted(override, flagged):
+    assert list(load_job("cpkan-table-1", [override]).published.changed) == flagged
+
+
+def test_null_hands_a_key_back_to_each_models_default():
+    plan = Plan(load_job({"extends": "full-search", "train": {"epochs": None}}))
+    assert [plan.settings({"model.name": name}, None, 0).train.epochs for name in ("resnet", "cfat")] == [50, 100]
+
+
+def test_stating_the_bases_default_starts_another_search_if_it_reaches_other_models(tmp_path):
+    job = TINY | {"model": {}, "train": {"epochs": 1}, "search": {"space": {"model.name": ["mlp", "cfat"]}}}
+    run_job(tmp_path, base=job)
+    assert set(run_job(tmp_path, {"train.lr": 4e-3}, job)[0]["runs"]["train.lr"].dropna()) == {4e-3}

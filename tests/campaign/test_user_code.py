@@ -11,9 +11,10 @@ import torch
 
 import polsweep
 from campaigns import TINY, USERS_MODEL, assert_mlflow_agrees, run_job, write_job
-from polsweep.campaign.loading import load_job
+from polsweep.campaign.loading import load_job, rewritten
 from polsweep.campaign.plan import Plan
 from polsweep.campaign.runner import Campaign
+from polsweep.campaign.submission import _Parcel
 from polsweep.errors import InputError
 from polsweep.training.checkpoint import load_predictor
 from polsweep.user_code import loading
@@ -93,7 +94,7 @@ def test_an_edit_retrains_the_runs_that_use_the_code_and_no_others(home, tmp_pat
         (moved / "layers/sizes.py").write_text(f"WIDTH = {width}  # Edited.")
         tables, steps = run_job(moved, changes)
         mine = tables["runs"].set_index("arm").loc["mine"]
-        assert (set(steps), mine["model.hidden"], mine["model.name"]) == ({mine["run_id"]}, width, "net.py:Net")
+        assert (set(steps), mine["model.hidden"], mine["model.name"]) == ({mine["run_id"]}, width, "net:Net")
 
 
 def test_a_worker_runs_the_snapshot_without_the_files(home):
@@ -134,7 +135,7 @@ def test_options_and_models_are_searched_with_their_types(home):
 
 def test_a_checkpoint_runs_no_code_unless_it_is_named(home):
     run = home / "out/runs" / run_job(home, MINE)[0]["runs"].at[0, "run_id"]
-    with pytest.raises(InputError, match=r"--model PATH/net\.py:Net"):
+    with pytest.raises(InputError, match="never runs code"):
         load_predictor(run)
     (home / "net.py").write_text("raise SystemExit\n" + USERS_MODEL)
     loading.forget_sources()
@@ -212,3 +213,44 @@ def test_mistakes_in_the_users_code_are_named_before_anything_starts(home, chang
     (home / "net.py").write_text(f"{USERS_MODEL}\n{edit}")
     with pytest.raises(InputError, match=message):
         checked(home, MINE | changes)
+
+
+def test_a_library_elsewhere_on_the_path_is_part_of_the_snapshot(home, monkeypatch):
+    (home / "src").mkdir()
+    (home / "net.py").write_text("from library import Net")
+    monkeypatch.syspath_prepend(home / "src")
+    orders = []
+    for slope in ("0.1", "0.2"):
+        (home / "src/library.py").write_text(USERS_MODEL.replace("ReLU(slope)", f"ReLU({slope})"))
+        orders.append(checked(home, MINE).orders["main", "base"][0])
+    assert orders[0].run_id != orders[1].run_id
+    assert [list(sources.files) for sources in orders[1].sources.values()] == [["net.py", "library.py"]]
+
+
+def test_files_of_one_name_in_two_folders_stay_apart(home):
+    for version in ("1", "2"):
+        (home / version).mkdir()
+        (home / version / "build.py").write_text("def value():\n    import parts\n    return parts.VALUE")
+        (home / version / "parts.py").write_text(f"VALUE = {version}")
+    assert [call(f"{home}/{version}/build.py:value", {}) for version in "1212"] == [1, 2, 1, 2]
+
+
+def test_a_random_transform_draws_the_same_each_time(home):
+    (home / "tiles.py").write_text(TILES.replace("np.random.default_rng(index)", "np.random"))
+    job = {"task": "image", "data": {"dataset": "tiles.py:Tiles", "options": {"target": "class"}}}
+    assert len({checked(home, {}, job).orders["main", "base"][0].run_id for _ in range(2)}) == 1
+    (home / "tiles.py").write_text(TILES.replace("default_rng(index)", "default_rng()"))
+    with pytest.raises(InputError, match="Seed it by index"):
+        checked(home, {}, job)
+
+
+@pytest.mark.parametrize("spelling", ["nets/small.py:Net", "nets.small:Net"])
+def test_a_packed_job_keeps_its_runs_names_and_its_models_defaults(home, tmp_path_factory, spelling):
+    (home / "nets").mkdir()
+    (home / "nets/__init__.py").touch()
+    (home / "nets/small.py").write_text(USERS_MODEL)
+    job = TINY | {"model": spelling, "train": {}, "defaults": {spelling: {"train.epochs": 7}}}
+    here, folder = checked(home, {}, job), tmp_path_factory.mktemp("parcel")
+    there = checked(folder, {}, rewritten(here.plan.job.written(), _Parcel(folder).pack))
+    assert (here.plan.base.train.epochs, str(home) in there.plan.base.model["name"]) == (7, False)
+    assert here.orders["main", "base"][0].run_id == there.orders["main", "base"][0].run_id

@@ -172,6 +172,16 @@ polsweep.run({str(job)!r}, out={str(out)!r}, address={GCS!r})
 
 
 @pytest.mark.slow
+def test_a_submitted_job_stops_cleanly(testbed):
+    job, out = write_job(testbed.laptop, {"train.epochs": 10_000, "tracking.uri": MLFLOW}), testbed.shared / "stopped"
+    said = command("polsweep", "submit", job, "--address", DASHBOARD, "--out", out)[1]
+    wait_until(lambda: list(out.glob("runs/*/workers.json")))
+    assert command(*said.partition("Stop it:")[2].split())[0] == 0
+    assert "was stopped" in command("polsweep", "status", out)[1]
+    assert_mlflow_agrees(out, MLFLOW)
+
+
+@pytest.mark.slow
 def test_nodes_that_do_not_come_back_end_the_campaign(testbed):
     changes = {"resources": {"workers": 2, "wait_minutes": 0.1}, "train.epochs": 10_000}
     job, out = write_job(testbed.shared / "gone", changes), testbed.shared / "gone/out"

@@ -12,7 +12,7 @@ from polsweep.errors import InputError
 Changes = dict[str, Any]
 
 SECTIONS = ("data.", "split.", "model.", "train.")
-_SCENE_KEYS = ("data.name", "data.path", "data.simulate", "data.dataset")
+SCENE_KEYS = ("data.name", "data.path", "data.simulate", "data.dataset")
 _KEYS_OF_A_SCENE = tuple(
     f"data.{key}"
     for key in ("labels", "labels_variable", "unlabelled", "classes", "mask", "crop", "bands", "variable", "options")
@@ -52,12 +52,12 @@ def make_way(tree: Mapping[str, Any], changes: Changes, may_have_moved: bool = F
     if replaced("split.kind", "blocks"):
         tree = assign(tree, dict.fromkeys(["split.path", "split.block_size", "split.buffer"]))
     named, before = (
-        {key for key in _SCENE_KEYS for other, value in keys.items() if other.startswith(key) and value is not None}
+        {key for key in SCENE_KEYS for other, value in keys.items() if other.startswith(key) and value is not None}
         for keys in (changes, current)
     )
     renamed = any(map(replaced, ["data.name", "data.dataset"] + ["data.path"] * (not may_have_moved)))
     if named and (named != before or renamed):
-        tree = assign(tree, dict.fromkeys([*_KEYS_OF_A_SCENE * bool(before), *(set(_SCENE_KEYS) - named)]))
+        tree = assign(tree, dict.fromkeys([*_KEYS_OF_A_SCENE * bool(before), *(set(SCENE_KEYS) - named)]))
     return tree
 
 

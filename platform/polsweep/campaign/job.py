@@ -24,8 +24,9 @@ from polsweep.models.registry import MODELS
 from polsweep.reporting.published import Published
 from polsweep.section import Section
 from polsweep.training.objectives import objectives
-from polsweep.training.settings import CONTROLS, Recipe, with_defaults
+from polsweep.training.settings import CONTROLS, Recipe, stated_only, with_defaults
 from polsweep.user_code import is_reference
+from polsweep.user_code.loading import portable
 
 MAX_RUNS = 10_000
 _LOSS_KEYS = ("train.loss", "train.poly_epsilon", "train.focal_gamma", "train.class_weights")
@@ -122,7 +123,7 @@ class Tracking(Section):
 def _dotted_defaults(given: Any) -> dict[str, Changes]:
     if not (isinstance(given, Mapping) and all(isinstance(each, Mapping) for each in _without_nulls(given).values())):
         raise ValueError("defaults: give keys for each model, as in {cv-cpkan: {train.lr: 1e-3}}.")
-    defaults = {str(name): flatten(changes) for name, changes in _without_nulls(given).items()}
+    defaults = {portable(str(name)): flatten(changes) for name, changes in _without_nulls(given).items()}
     for name, changes in defaults.items():
         if name not in MODELS and not is_reference(name):
             raise ValueError(f"defaults: unknown model '{name}'. {suggest(name, MODELS)}")
@@ -150,10 +151,11 @@ class Job(Recipe):
     @model_validator(mode="wrap")
     @classmethod
     def _note_stated_keys(cls, given: dict[str, Any], validate: ModelWrapValidatorHandler[Self]) -> Self:
+        given = stated_only(given)
         defaults = _dotted_defaults(given.get("defaults", {}))
         filled = with_defaults(given, defaults) | ({"defaults": defaults} if defaults else {})
         if isinstance(search := filled.get("search"), dict) and not search.get("space"):
-            entry = MODELS.get(name := flatten(filled).get("model.name", ""))
+            entry = MODELS.get(name := str(filled["model"]["name"]))
             if entry and (file := shipped("search_spaces").get(entry.space or name)):
                 filled["search"] = search | {"space": read_yaml(file)}
         job = validate(filled)

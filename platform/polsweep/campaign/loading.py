@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from polsweep.campaign.changes import Changes, apply_changes, explained, make_way
+from polsweep.campaign.changes import SCENE_KEYS, Changes, apply_changes, explained, make_way
 from polsweep.campaign.files import locate, parse_override, read_yaml
 from polsweep.campaign.job import Job
 from polsweep.dotted import assign, flatten, merged
@@ -17,7 +17,7 @@ PATH_KEYS = ("data.path", "data.labels", "data.mask", "split.path")
 CODE_KEYS = ("model", "model.name", "train.loss", "data.dataset")
 _MOST_ANCESTORS = 16
 # Changing these takes a campaign away from the one that its published figures belong to.
-_DECISIVE = ("task", "data", "split", "model", "train", "defaults", "seeds", "scale", "search", "ablate", "protocols")
+_DECISIVE = ("task", "data", "split", "model", "train", "defaults", "seeds", "scale", "search")
 
 Overrides = Sequence[str] | Mapping[str, Any]
 
@@ -48,21 +48,24 @@ def _anchored(tree: Mapping[str, Any], folder: Path) -> Changes:
         is_marked_path = "data.options." in key and text.startswith(("./", "../", "~/"))
         return str(folder / home_expanded(text)) if is_marked_path or is_one_of(key, PATH_KEYS) else text
 
-    return rewritten(tree, anchor)
+    result = rewritten(tree, anchor)
+    if isinstance(defaults := result.get("defaults"), dict):
+        result["defaults"] = {anchor("model", str(name)): keys for name, keys in defaults.items()}
+    return result
 
 
 def _with_departures(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
-    if not isinstance(after.get("published"), dict):
+    published = after.get("published")
+    if not isinstance(published, dict):
         return after
-    old, new = flatten(before), flatten(after)
-    changed = {
-        key: value
-        for key, value in new.items()
-        if key.partition(".")[0] in _DECISIVE and value is not None and value != old.get(key)
-    }
-    emptied = {key: None for key, value in new.items() if value is None and old.get(key) is not None}
-    changed |= {key: None for key in emptied if key.startswith(("split.", "train.", "data.crop", "data.filter"))}
-    return after | {"published": after["published"] | {"changed": after["published"].get("changed", {}) | changed}}
+    old, new = ({key: value for key, value in flatten(tree).items() if value is not None} for tree in (before, after))
+    titles = [str(title).removesuffix("]").partition(" [") for title in published.get("arms") or ()]
+    quoted = tuple(key for arm, _, protocol in titles for key in (f"ablate.arms.{arm}.", f"protocols.{protocol}."))
+    changed = {key: value for key, value in new.items() if key.startswith(_DECISIVE + quoted) and value != old.get(key)}
+    # Another scene takes the old one's keys out, which need no mention.
+    silent = ("data.",) * any(key.startswith(SCENE_KEYS) for key in changed)
+    changed |= {key: None for key in old if key not in new and key.startswith(_DECISIVE) and not key.startswith(silent)}
+    return after | {"published": published | {"changed": (published.get("changed") or {}) | changed}}
 
 
 def _inherited(given: Mapping[str, Any], folder: Path, descendants: tuple[Path, ...]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """One live display for a campaign. Off a terminal, it prints a line as each run ends."""
 
+import math
 import time
 from datetime import timedelta
 from statistics import fmean
@@ -79,6 +80,17 @@ class Progress(Live):
             self._first_step = (now, self._done)
         elif self._first_step and self._done > self._first_step[1] and now - self._first_step[0] > 3:
             self._end = now + left * (now - self._first_step[0]) / (self._done - self._first_step[1])
+            self._end = min(self._end, now + self._most_seconds())
+
+    def _most_seconds(self) -> float:
+        """What the time limits of the runs that are left allow, once all of those are known."""
+        director = self._director
+        spent = [(order, record.costs["seconds"] or 0) for order, record in self._running.values()]
+        runs = [each for each in [*spent, *((order, 0) for order in director.queue)] if not each[0].settings.control]
+        if len(director.manifest.arms) < director.plan.most_arms:
+            return math.inf
+        seconds = sum(60 * (order.settings.train.max_minutes or math.inf) - used for order, used in runs)
+        return seconds / max(len(spent), 1)
 
     def _time_left(self) -> str:
         if self._end is None:

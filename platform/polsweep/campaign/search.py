@@ -19,8 +19,8 @@ from polsweep.reporting.manifest import TrialRole
 from polsweep.reporting.standings import ranked
 from polsweep.storage import Place
 from polsweep.training.objectives import EACH_EPOCH, sign
-from polsweep.user_code import is_reference, portable
-from polsweep.user_code.loading import sources_of
+from polsweep.user_code import is_reference
+from polsweep.user_code.loading import portable, sources_of
 
 # After this many proposals in a row that repeat a trial, the space counts as used up.
 _MOST_REPEATS = 60
@@ -85,7 +85,7 @@ class Study:
     def _point(self, role: TrialRole) -> Changes:
         """The trial's settings, with any code of the user's where the job now has it."""
         choices = {_label(choice): choice for each in self._plan.space.values() for choice in each.choices or ()}
-        return {key: choices[_label(value)] if is_reference(value) else value for key, value in role.point.items()}
+        return {key: choices.get(value, value) if is_reference(value) else value for key, value in role.point.items()}
 
     def finalists(self) -> list[TrialRole]:
         best = ranked(self.roles.values(), self._objectives)[: self._plan.finalists]
@@ -115,7 +115,7 @@ class Study:
             point = self._plan.point(lambda key, dimension, trial=trial: self._suggest(trial, key, dimension))  # type: ignore[misc]
             order = self._make_order(point)
             if order.run_id not in self.roles:
-                self.roles[order.run_id] = TrialRole(number, order.run_id, point)
+                self.roles[order.run_id] = TrialRole(number, order.run_id, _placeless(point))
                 self._log.write(self.roles[order.run_id], trial)
                 self._open[order.run_id] = (trial, 0)
                 return order
@@ -142,8 +142,12 @@ class Study:
         return trial.suggest_float(key, low, high, step=step, log=dimension.log)
 
 
+def _placeless(settings: Any) -> Any:
+    return rewritten(settings, lambda _, text: portable(text))
+
+
 def _label(choice: Any) -> str:
-    return portable(choice) if is_reference(choice) else str(choice)
+    return str(_placeless(choice))
 
 
 def _name(plan: Plan, base: Order) -> str:
@@ -156,5 +160,6 @@ def _name(plan: Plan, base: Order) -> str:
     settings = plan.job.search.model_dump(mode="json", exclude={"trials", "finalists", "metric"})
     versions = {variant.model_entry.results_version for variant in plan.trial_variants}
     code = {sources_of(name).digest for variant in plan.trial_variants for name in variant.references.values()}
-    placeless = rewritten([sections, settings], lambda _, text: _label(text))
-    return fingerprint([base.run_id, placeless, plan.job.objectives, sorted(versions), sorted(code)])
+    placeless = _placeless([sections, settings])
+    corners = [variant.used() for variant in plan.trial_variants]  # Other models have other defaults.
+    return fingerprint([base.run_id, placeless, corners, plan.job.objectives, sorted(versions), sorted(code)])

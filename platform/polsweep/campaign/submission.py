@@ -17,11 +17,14 @@ from polsweep.errors import InputError, without_credentials
 from polsweep.storage import Place
 from polsweep.user_code import is_reference
 from polsweep.user_code.loading import sources_of
+from polsweep.user_code.sources import module_name
 
 # Ray takes 512 MiB for a job.
 _MOST_BYTES = 480 * 2**20
 # The folder is read from a file because Ray shows the command to all its users, and an S3 URL may hold keys.
-_COMMAND = 'polsweep run job.yaml --address auto --out "$(cat out.txt)"'
+_COMMAND = 'exec polsweep run job.yaml --address auto --out "$(cat out.txt)"'
+# Ray would kill a stopped job after 3 s, before it has written its report and closed its runs in MLflow.
+_SETTINGS = {"RAY_JOB_STOP_WAIT_TIME_S": "300"}
 
 
 def _files_of(path: Path, is_scene: bool) -> Iterator[Path]:
@@ -43,7 +46,7 @@ class _Parcel:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._bytes = folder, 0
-        self._homes: dict[Path, str] = {}
+        self._homes: dict[object, str] = {}
         self.left_behind: dict[str, str] = {}
 
     def pack(self, key: str, text: str) -> str:
@@ -51,20 +54,19 @@ class _Parcel:
             return self._pack_code(text)
         return self._pack_data(Path(text), key.endswith("data.path")) if is_one_of(key, PATH_KEYS) else text
 
-    def _home(self, folder: Path) -> str:
-        return self._homes.setdefault(folder, f"files/{len(self._homes)}")
+    def _home(self, origin: object) -> str:
+        return self._homes.setdefault(origin, f"files/{len(self._homes)}")
 
     def _pack_code(self, reference: str) -> str:
         sources = sources_of(reference)
         if not sources.files:
             return reference
-        is_file = reference.rpartition(":")[0].endswith(".py")
-        # A module keeps its name, which is part of its runs' names, and so must lie where Python looks.
-        home = self._home(sources.root) if is_file else "."
+        home = self._home(reference.rpartition(":")[0])
         for name, text in sources.files.items():
             (self._folder / home / name).parent.mkdir(parents=True, exist_ok=True)
             (self._folder / home / name).write_text(text, encoding="utf-8")
-        return f"{home}/{Path(reference).relative_to(sources.root)}" if is_file else reference
+        main = next(file for file in sources.files if module_name(file) == sources.module)
+        return f"{home}/{main}:{reference.rpartition(':')[2]}"
 
     def _pack_data(self, path: Path, is_scene: bool) -> str:
         if not path.exists():
@@ -112,4 +114,6 @@ def submit(plan: Plan, address: str, out: Place) -> tuple[str, dict[str, str]]:
         job = rewritten(plan.job.written(), parcel.pack)
         Path(folder, "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False), encoding="utf-8")
         Path(folder, "out.txt").write_text(str(out) if isinstance(out, Path) else out.url, encoding="utf-8")
-        return client.submit_job(entrypoint=_COMMAND, runtime_env={"working_dir": folder}), parcel.left_behind
+        return client.submit_job(
+            entrypoint=_COMMAND, runtime_env={"working_dir": folder, "env_vars": _SETTINGS}
+        ), parcel.left_behind

@@ -83,7 +83,7 @@ def submit(
     folder = campaign_folder(plan, out)
     name, left_behind = submission.submit(plan, address, folder)
     for path, reason in left_behind.items():
-        typer.echo(f"The cluster must have {path}: {reason}.")
+        typer.echo(without_credentials(f"The cluster must have {path}: {reason}."))
     ray_job = f"--address {shlex.quote(without_credentials(address))} {name}"
     typer.echo(f"Submitted {name}, which writes to {folder}.")
     typer.echo(f"Follow it: ray job logs --follow {ray_job}\nStop it:   ray job stop {ray_job}")

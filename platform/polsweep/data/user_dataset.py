@@ -1,5 +1,8 @@
 """A torch Dataset of the user's as a collection of patches."""
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,9 +14,24 @@ from polsweep.data.labels import MAX_CLASSES, UNLABELLED, LabelClass, default_co
 from polsweep.data.source import SceneSource
 from polsweep.errors import InputError
 from polsweep.polarimetry.bases import CHANNELS
-from polsweep.user_code import portable
-from polsweep.user_code.loading import blamed
+from polsweep.user_code.loading import blamed, portable
 from polsweep.user_code.options import call
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Random transforms must draw the same each time, or a run's name would change and nothing would resume."""
+    import torch
+
+    states = random.getstate(), np.random.get_state()
+    try:
+        with torch.random.fork_rng(devices=[]):
+            for reseed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
+                reseed(seed)
+            yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
 
 
 @dataclass
@@ -25,7 +43,7 @@ class _Items:
 
     @cached_property
     def dataset(self) -> Any:
-        with blamed(f"Cannot build {portable(self.reference)}"):
+        with blamed(f"Cannot build {portable(self.reference)}"), _seeded(0):
             return call(self.reference, self.options)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -34,7 +52,7 @@ class _Items:
     def pair(self, index: int) -> tuple[np.ndarray, np.ndarray | None]:
         """The complex (H, W, C) image, and its target if it has one."""
         name = portable(self.reference)
-        with blamed(f"Cannot read item {index} of {name}"):
+        with blamed(f"Cannot read item {index} of {name}"), _seeded(1 + index):
             item = self.dataset[index]
             image, target = [*item, None][:2] if isinstance(item, tuple | list) else (item, None)
             image, target = np.asarray(image), None if target is None else np.asarray(target).squeeze()
@@ -58,6 +76,8 @@ def open_dataset(source: SceneSource, task: str) -> PatchCollection:
     if count < 3:
         raise InputError(f"{name} has {count} item(s), and a split needs at least three. Check data.options.")
     shape = items.image(0).shape
+    if not np.array_equal(items.image(0), items.image(0), equal_nan=True):
+        raise InputError(f"{name} gives another image each time it is read, so nothing could resume. Seed it by index.")
     wanted, targets = () if task == "image" else shape[:2], []
     for index in range(count):
         image, target = items.pair(index)

@@ -11,7 +11,7 @@ from polsweep.reporting.published import Published
 from polsweep.reporting.results import Results
 from polsweep.reporting.wording import label, listed, number, setting
 
-_BUDGET = ("scale", "seeds", "train.epochs", "train.max_minutes", "train.patience", "search")
+_BUDGET = ("train.epochs", "train.max_minutes", "train.patience")
 _COST_LABELS = {
     "parameters": "Real parameters",
     "paper_parameters": "Parameters",
@@ -60,8 +60,14 @@ def _departures(published: Published) -> dict[str, list[str]]:
     kinds: dict[str, list[str]] = {}
     for key, value in published.changed.items():
         is_data = key.startswith("data.") and not key.startswith(("data.patch_size", "data.normalize", "data.filter"))
-        kind = "budget" if key.startswith(_BUDGET) else "data" if is_data else "protocol"
-        kinds.setdefault(kind, []).append(f"{key} = {setting(value)}")
+        kind = (
+            "budget"
+            if key.startswith(("scale", "seeds", "search")) or key.endswith(_BUDGET)
+            else "data"
+            if is_data
+            else "protocol"
+        )
+        kinds.setdefault(kind, []).append(f"{key} = {'null' if value is None else setting(value)}")
     return kinds
 
 

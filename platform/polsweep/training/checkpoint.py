@@ -118,6 +118,6 @@ def _check_code(code: str | None, name: str, digest: str | None) -> None:
         if code:
             raise InputError(f"{name} is one of polsweep's own models. Remove --model.")
     elif not is_reference(code):
-        raise InputError(f"The model is {name}, and a checkpoint never runs code. Name it with --model PATH/{name}.")
+        raise InputError(f"The model is {name}, and a checkpoint never runs code. Name it with --model FILE.py:NAME.")
     elif (sources_of(str(code)).digest, str(code).rpartition(":")[2]) != (digest, name.rpartition(":")[2]):
         raise InputError(f"{code} is not the {name} that was trained. The run's folder has a copy of that, in code/.")

@@ -11,8 +11,7 @@ from torch import Tensor
 
 from polsweep.errors import InputError
 from polsweep.training.settings import TrainSettings
-from polsweep.user_code import portable
-from polsweep.user_code.loading import blamed, resolve
+from polsweep.user_code.loading import blamed, portable, resolve
 
 
 def _parts(logits: Tensor) -> Tensor:

@@ -6,8 +6,7 @@ from polsweep.errors import InputError
 from polsweep.training.assignment import Assignment
 from polsweep.training.settings import RunSettings
 from polsweep.training.tasks import TASK_TYPES
-from polsweep.user_code import portable
-from polsweep.user_code.loading import blamed
+from polsweep.user_code.loading import blamed, portable
 
 
 def try_one_step(settings: RunSettings, assignment: Assignment) -> None:

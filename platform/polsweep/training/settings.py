@@ -19,7 +19,8 @@ from polsweep.models.options import ModelOptions
 from polsweep.models.registry import MODELS, find_model
 from polsweep.section import Section, refuse_truth_value
 from polsweep.training.schedules import Temperature
-from polsweep.user_code import is_reference, portable
+from polsweep.user_code import is_reference
+from polsweep.user_code.loading import portable
 from polsweep.user_code.options import MODEL_ARGUMENTS, completed
 
 # Raise it whenever a change to data handling or training alters results: it is part of every run's name.
@@ -111,10 +112,20 @@ class TrainSettings(Section):
 _USERS_MODEL = ModelEntry("", ModelOptions, "", tuple(TASKS), results_version=1)
 
 
+def stated_only(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the nulls that are no value of their key, and so stand for its default."""
+    tree = dict(given)
+    for name, kind in {"data": DataSettings, "split": SplitSettings, "train": TrainSettings, "model": Section}.items():
+        if isinstance(section := tree.get(name), dict):
+            nullable = {key for key, field in kind.model_fields.items() if type(None) in get_args(field.annotation)}  # type: ignore[attr-defined]
+            tree[name] = {key: value for key, value in section.items() if value is not None or key in nullable}
+    return tree
+
+
 def with_defaults(given: Mapping[str, Any], by_model: Mapping[str, Mapping[str, Any]] = {}) -> dict[str, Any]:
     """`given`, over the dotted defaults `by_model`, over its model's own, over its task's."""
     task = TASKS.get(str(given.get("task")), TASKS["pixel"])
-    filled = {"data": {}, "model": {}, "train": {}, **given}
+    filled = {"data": {}, "model": {}, "train": {}, **stated_only(given)}
     if isinstance(filled["model"], str):
         filled["model"] = {"name": filled["model"]}
     for key in ("data", "model", "train"):

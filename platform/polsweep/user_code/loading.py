@@ -9,7 +9,6 @@ from importlib import import_module
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
 from importlib.util import spec_from_loader
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -17,7 +16,7 @@ from polsweep.errors import InputError, suggest
 from polsweep.user_code.sources import Sources, module_name, read_sources
 
 _sources: dict[str, Sources] = {}
-_modules: dict[tuple[Path, str, str], ModuleType] = {}
+_snapshots: dict[tuple[str, ...], "_Snapshot"] = {}
 
 
 def sources_of(reference: str) -> Sources:
@@ -26,6 +25,12 @@ def sources_of(reference: str) -> Sources:
     if location not in _sources:
         _sources[location] = read_sources(location)
     return _sources[location]
+
+
+def portable(name: str) -> str:
+    """A reference as MODULE:NAME, the same wherever its file lies and however it was written. Other names stay."""
+    location, colon, attribute = name.rpartition(":")
+    return f"{sources_of(name).module}{colon}{attribute}" if location.endswith(".py") else name
 
 
 def forget_sources() -> None:
@@ -45,7 +50,7 @@ def blamed(what: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        theirs = {str(sources.root / file) for sources in _sources.values() for file in sources.files}
+        theirs = {path for sources in _sources.values() for path in sources.paths.values()}
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in theirs]
         place = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
         raise InputError(f"{what}: {type(error).__name__}: {error}{place}") from error
@@ -53,13 +58,12 @@ def blamed(what: str) -> Iterator[None]:
 
 def resolve(reference: str) -> Any:
     sources, (location, _, name) = sources_of(reference), reference.rpartition(":")
-    key = sources.root, sources.module, sources.digest
-    if key not in _modules:
-        with blamed(f"cannot import {location}"):
-            _modules[key] = _Snapshot(sources).run()
-    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), _modules[key])  # type: ignore[arg-type, return-value]
+    snapshot = _snapshots.setdefault((sources.digest, *sources.paths.values()), _Snapshot(sources))
+    with blamed(f"cannot import {location}"):
+        module = snapshot.imported(sources.module)
+    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)  # type: ignore[arg-type, return-value]
     if not callable(found):
-        known = [name for name, value in vars(_modules[key]).items() if callable(value)]
+        known = [name for name, value in vars(module).items() if callable(value)]
         raise InputError(f"{location} has no class or function '{name}'. {suggest(name, known)}")
     return found
 
@@ -68,28 +72,35 @@ class _Snapshot(MetaPathFinder, SourceLoader):  # type: ignore[misc]
     """Modules keep their real paths, for tracebacks and for files that they open."""
 
     def __init__(self, sources: Sources) -> None:
-        self._main = sources.module
-        self._paths = {module_name(file): str(sources.root / file) for file in sources.files}
-        self._texts = {str(sources.root / file): text for file, text in sources.files.items()}
-        self._packages = {name.rsplit(".", cut)[0] for name in self._paths for cut in range(name.count(".") + 1)}
+        self._paths = {module_name(file): sources.paths[file] for file in sources.files}
+        self._texts = {sources.paths[file]: text for file, text in sources.files.items()}
+        self._names = {name.rsplit(".", cut)[0] for name in self._paths for cut in range(name.count(".") + 1)}
+        self._modules: dict[str, ModuleType] = {}
 
-    def run(self) -> ModuleType:
-        # The calling program's own imports of these names may be older than the files, and must stay as they are.
-        hidden = {name: sys.modules.pop(name) for name in self._packages if name in sys.modules}
-        sys.meta_path.insert(0, self)
+    def imported(self, module: str) -> ModuleType:
+        """Afterwards, imports inside its functions find its own files, not another snapshot's of the same names."""
+        others = {name: sys.modules.pop(name) for name in self._names if name in sys.modules}
+        sys.modules.update(self._modules)
+        finders = [finder for finder in sys.meta_path if finder is not self]
+        sys.meta_path[:] = [self, *finders]
         try:
-            return import_module(self._main)
+            return import_module(module)
         finally:
+            # The calling program's own imports of these names may be older than the files, and stay as they are.
+            usual = sum(not isinstance(finder, _Snapshot) for finder in finders)
             sys.meta_path.remove(self)
-            # It stays, behind the usual finders, for imports inside functions.
-            usual = [finder for finder in sys.meta_path if not isinstance(finder, _Snapshot)]
-            sys.meta_path.insert(len(usual), self)
-            sys.modules.update({name: old for name, old in hidden.items() if not isinstance(old.__loader__, _Snapshot)})
+            sys.meta_path.insert(usual, self)
+            sys.modules.update({name: old for name, old in others.items() if not isinstance(old.__loader__, _Snapshot)})
 
     def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if fullname in self._paths:
             return spec_from_loader(fullname, self)
-        return ModuleSpec(fullname, None, is_package=True) if fullname in self._packages else None
+        return ModuleSpec(fullname, self, is_package=True) if fullname in self._names else None
+
+    def exec_module(self, module: ModuleType) -> None:
+        if module.__name__ in self._paths:
+            super().exec_module(module)
+        self._modules[module.__name__] = module
 
     def get_filename(self, fullname: str) -> str:
         return self._paths[fullname]

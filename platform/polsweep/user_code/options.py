@@ -9,8 +9,7 @@ from typing import Any
 from pydantic import JsonValue, PydanticUserError, TypeAdapter, ValidationError
 
 from polsweep.errors import InputError, suggest
-from polsweep.user_code import portable
-from polsweep.user_code.loading import resolve
+from polsweep.user_code.loading import portable, resolve
 
 MODEL_ARGUMENTS = ("in_channels", "num_classes", "patch_size")
 

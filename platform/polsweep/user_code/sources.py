@@ -3,10 +3,11 @@
 import ast
 import hashlib
 import site
+import sys
 import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.util import decode_source, find_spec, resolve_name
+from importlib.util import decode_source, resolve_name
 from pathlib import Path, PurePosixPath
 
 from polsweep.errors import InputError
@@ -16,14 +17,14 @@ _INSTALLED = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get
 
 @dataclass(frozen=True)
 class Sources:
-    """`files` holds `module` and all that it imports from under `root`, by relative path.
+    """`files` holds the text of `module` and of all that it imports, by their paths below a folder of Python's path.
 
-    An installed package has none: each node has its own copy.
+    `paths` says where each lies. Installed packages are left out: each node has its own copy.
     """
 
     module: str
-    root: Path
     files: dict[str, str]
+    paths: dict[str, str]
     digest: str
 
 
@@ -40,30 +41,47 @@ def read_sources(location: str) -> Sources:
         root = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
         return _snapshot(module_name(file.relative_to(root).as_posix()), root)
     top = location.partition(".")[0]
-    spec = find_spec(top) if top.isidentifier() else None
-    if spec is None or not (spec.submodule_search_locations or spec.has_location):
+    if (home := _home(top)) is None:
         raise InputError(f"there is no module '{top}'. Install it, or put {top}.py beside the job.")
-    home = Path(next(iter(spec.submodule_search_locations or [str(spec.origin)])))
-    if not any(map(home.is_relative_to, _INSTALLED)):
+    if not _is_installed(home):
         return _snapshot(location, home.parent)
     contents = (file.read_bytes() for file in (home.rglob("*.py") if home.is_dir() else [home]))
-    return Sources(location, home.parent, {}, _digest(contents))
+    return Sources(location, {}, {}, _digest(contents))
+
+
+def _home(top: str) -> Path | None:
+    """The file or folder of a top-level module, whatever has been imported under its name so far."""
+    finders = [finder for finder in sys.meta_path if not type(finder).__module__.startswith("polsweep")]
+    spec = next(filter(None, (finder.find_spec(top, None) for finder in finders if top.isidentifier())), None)
+    if spec is None or not (spec.submodule_search_locations or spec.has_location):
+        return None
+    return Path(next(iter(spec.submodule_search_locations or [str(spec.origin)])))
+
+
+def _is_installed(home: Path) -> bool:
+    return home.name == "polsweep" or any(map(home.is_relative_to, _INSTALLED))
 
 
 def _snapshot(module: str, root: Path) -> Sources:
     files: dict[str, str] = {}
+    paths: dict[str, str] = {}
     wanted = [module]
     while wanted:
-        for file in _files_of(wanted.pop(), root):
+        name = wanted.pop()
+        folder, top = root, name.partition(".")[0]
+        # A library of the user's may lie elsewhere on Python's path.
+        if not any(_files_of(name, root)) and (home := _home(top)) and not _is_installed(home):
+            folder = home.parent
+        for file in _files_of(name, folder):
             if file not in files:
                 try:
-                    files[file] = decode_source((root / file).read_bytes())
+                    files[file], paths[file] = decode_source((folder / file).read_bytes()), str(folder / file)
                     wanted += _imports(file, files[file])
                 except (SyntaxError, UnicodeDecodeError, ImportError) as error:
-                    raise InputError(f"{root / file} is not valid Python: {error}") from None
+                    raise InputError(f"{folder / file} is not valid Python: {error}") from None
     if module not in map(module_name, files):
         raise InputError(f"there is no module '{module}' in {root}. A file's name may have no dot before '.py'.")
-    return Sources(module, root, files, _digest(text.encode() for text in files.values()))
+    return Sources(module, files, paths, _digest(text.encode() for text in files.values()))
 
 
 def _files_of(module: str, root: Path) -> Iterator[str]:
