@@ -79,7 +79,7 @@ def test_a_report_sets_published_figures_beside_ours_and_flags_what_differs(tmp_
     write_job(
         tmp_path / "paper", {"published": PUBLISHED, "protocols": {"half": {"split.train": 0.01}}, "seeds": [0, 1]}
     )
-    child = {"extends": "paper/job.yaml", "train": {"epochs": 2}, "data": {"simulate": {"seed": 4}}}
+    child = {"extends": "paper/job.yaml", "train": {"epochs": 2}, "split": {"seed": 4}}
     tables, _ = run_job(tmp_path, base=child, page=True)
     table, summary = tables["published"].set_index(["protocol", "metric"]), tables["summary"].iloc[0]
     recall = tables["classes"].query("protocol == 'main' and arm == 'base' and part == 'test' and `class` == 2")[
@@ -87,7 +87,7 @@ def test_a_report_sets_published_figures_beside_ours_and_flags_what_differs(tmp_
     ]
     ours = [summary["test_oa_mean"], summary["test_oa_std"], recall.mean(), summary["flops"] / 2]
     assert table.loc["main", ["published", "ours"]].T.to_numpy().tolist() == [[99, 0.5, 98, 5e4], ours]
-    assert set(table["flags"]) == {"data differs, budget differs"}
+    assert set(table["flags"]) == {"protocol differs, budget differs"}
     assert table["unsound"].notna().tolist() == [False] * 4 + [True] * 2
     page = (tmp_path / "out/report/index.html").read_text()
     for words in (

@@ -3,7 +3,6 @@
 import os
 import random
 import subprocess
-import time
 from collections import Counter
 from contextlib import suppress
 from itertools import count
@@ -15,6 +14,8 @@ import pytest
 import polsweep
 from campaigns import assert_mlflow_agrees, without_time, write_job
 from cluster.testbed import GCS, HEAD, MLFLOW, NODES
+from polsweep.reporting.manifest import Manifest
+from polsweep.reporting.records import read_records
 from polsweep.storage import on_disk, place_of
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
@@ -26,7 +27,7 @@ JOBS = {
     "ddp": ABLATION | {"resources.workers": 2, "train.epochs": 20},
     "search": ABLATION | {"search": SEARCH},
 }
-FAULTS_IN_A_CAMPAIGN = 3
+FAULTS_IN_A_CAMPAIGN, VICTIMS = 6, {"driver": 3, "worker": 4, "node": 2, "head": 1}
 
 
 class Trial:
@@ -47,6 +48,16 @@ class Trial:
         with suppress(subprocess.TimeoutExpired):
             assert self.driver.wait(seconds) == 0, (self.home / "log").read_text()
         return self.driver.poll() is not None
+
+    def ends_before(self, epochs):
+        """Waits until that many epochs, or all, are done."""
+        folder = place_of(self.out)
+        while epochs > 0 and not self.ends_within(0.2):
+            if (folder / "campaign.json").exists():
+                manifest = Manifest.read(folder)
+                if manifest.complete or sum(len(run.history) for run in read_records(folder, manifest)) >= epochs:
+                    break
+        return self.ends_within(0)
 
     def strike(self, victim, generator):
         """Whether there was such a victim."""
@@ -88,24 +99,27 @@ def _kill(process):
 
 def test_campaigns_lose_nothing(testbed):
     generator, wanted = random.Random(int(os.environ.get("FAULT_SEED", 0))), int(os.environ.get("FAULTS", 30))
-    undisturbed, seconds, struck = {}, {}, Counter()
+    undisturbed, struck = {}, Counter()
     for number in count():
         if struck.total() >= wanted:
             break
         kind = list(JOBS)[number % len(JOBS)]
         if kind not in undisturbed:
-            started = time.monotonic()
             undisturbed[kind] = Trial(testbed, kind, f"undisturbed-{kind}").tables()
-            seconds[kind] = time.monotonic() - started
         trial, story = Trial(testbed, kind, f"faults-{number}", in_s3=number % 4 == 3), []
-        while len(story) < FAULTS_IN_A_CAMPAIGN and struck.total() < wanted:
-            victim = generator.choices(["driver", "worker", "node", "head"], [3, 4, 2, 1])[0]
-            delay = generator.uniform(0, 0.7 * seconds[kind])
-            if trial.ends_within(delay):
+        # By progress, to fall inside the campaign on any machine. Below 0 it is starting, and above 1 reporting.
+        for share in sorted(
+            generator.uniform(-0.1, 1.1) for _ in range(min(FAULTS_IN_A_CAMPAIGN, wanted - struck.total()))
+        ):
+            victim, epochs = (
+                generator.choices(list(VICTIMS), list(VICTIMS.values()))[0],
+                share * len(undisturbed[kind].epochs),
+            )
+            if trial.ends_before(epochs) or trial.ends_within(generator.uniform(0, 0.5 if 0 < share < 1 else 6)):
                 break
             if trial.strike(victim, generator):
                 struck[victim] += 1
-                story.append(f"{victim} after {delay:.1f} s")
+                story.append(f"{victim} at {share:.0%}")
         tables, expected = trial.tables(), undisturbed[kind]
         print(f"{kind} in {'S3' if number % 4 == 3 else 'a folder'}: {', '.join(story)}", flush=True)
         assert set(tables.runs["status"]) <= {"finished", "pruned"}

@@ -18,12 +18,14 @@ from polsweep.campaign.trial_log import TrialLog
 from polsweep.reporting.manifest import TrialRole
 from polsweep.reporting.standings import ranked
 from polsweep.storage import Place
+from polsweep.training.folder import Epoch
 from polsweep.training.objectives import EACH_EPOCH, sign
 from polsweep.user_code import is_reference
 from polsweep.user_code.loading import portable, sources_of
 
 # After this many proposals in a row that repeat a trial, the space counts as used up.
 _MOST_REPEATS = 60
+_RANDOM_TRIALS = 6
 _STATES = {TrialState.COMPLETE: "finished", TrialState.PRUNED: "pruned"}
 
 
@@ -41,7 +43,7 @@ class Study:
         each_epoch = [f"val_{name}" for name in EACH_EPOCH[plan.job.task]]
         self._watched = self._objectives[0] if self._objectives in [(name,) for name in each_epoch] else None
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        grace = math.ceil(plan.job.scale * (search.grace_epochs or 0)) or plan.base.train.epochs // search.reduction**2
+        grace = math.ceil(plan.job.scale * (search.grace_epochs or 0)) or plan.base.train.epochs // search.reduction**3
         asha = optuna.pruners.SuccessiveHalvingPruner(min_resource=max(grace, 1), reduction_factor=search.reduction)
         self._study = optuna.create_study(
             directions=["maximize" if sign(name) > 0 else "minimize" for name in self._objectives],
@@ -69,8 +71,8 @@ class Study:
             return False
         (trial, reported), is_trained = self._open[order.run_id], order.folder.result() is not None
         history, _ = order.folder.training()
-        for number, epoch in enumerate(history[reported:], reported + 1) if self._watched else ():
-            trial.report(score := epoch[str(self._watched)], number)
+        for number in range(reported + 1, len(history) + 1) if self._watched else ():
+            trial.report(score := self._score_so_far(order, history[:number]), number)
             self._open[order.run_id] = (trial, number)
             if not (is_trained and number == len(history)) and trial.should_prune():
                 return self._close(order, TrialState.PRUNED, [score], number)
@@ -81,6 +83,10 @@ class Study:
             # Diverged. As a pruned trial without a score it makes TPE avoid the place; a failure would be ignored.
             return self._close(order, TrialState.PRUNED, None, len(history))
         return self._close(order, TrialState.COMPLETE, scores, len(history))
+
+    def _score_so_far(self, order: Order, history: list[Epoch]) -> float:
+        """That of the epoch which the run would keep: steadier than the latest, and what the trial ends with."""
+        return max(reversed(history), key=order.settings.train.merit)[str(self._watched)]
 
     def _point(self, role: TrialRole) -> Changes:
         """The trial's settings, with any code of the user's where the job now has it."""
@@ -128,7 +134,7 @@ class Study:
         seed = int(np.random.default_rng([self._search.seed, number, attempt]).integers(2**32))
         if attempt or self._search.sampler == "random":
             return optuna.samplers.RandomSampler(seed)
-        return optuna.samplers.TPESampler(n_startup_trials=min(10, max(4, self._plan.trials // 4)), seed=seed)
+        return optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=seed)
 
     def _suggest(self, trial: Trial, key: str, dimension: Dimension) -> Any:
         if dimension.choices is not None:

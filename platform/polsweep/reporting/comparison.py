@@ -47,7 +47,8 @@ def published_rows(results: Results, summary: pd.DataFrame, classes: pd.DataFram
         keys = {"stage": arm.stage, "protocol": arm.protocol, "arm": arm.name}
         notes = {"flags": ", ".join(flags) or None, "unsound": " ".join(doubts) or None}
         for name, figures in published.rows.items():
-            if (theirs := figures[published.arms.index(arm.title)]) is not None:
+            is_foreign = name.startswith("class_") and "data differs" in flags  # Another scene has other classes.
+            if (theirs := figures[published.arms.index(arm.title)]) is not None and not is_foreign:
                 ours = _ours(name, means, recalls)
                 rows.append(
                     keys | {"metric": name, "published": theirs, "ours": np.nan if ours is None else ours} | notes
@@ -121,7 +122,7 @@ def printed_tables(results: Results, table: pd.DataFrame) -> Iterator[Printed]:
         [f"{name.removeprefix('class_')}: {known[name]}"]
         + [f"{figure(title, name, 'ours')} ({figure(title, name, 'published')})" for title in arms]
         for name in published.rows
-        if name in known
+        if name in known and name in set(table["metric"])
     ]
     caption = f"Test accuracy of each class (%), with that of {published.source} in brackets."
     yield Printed("published-classes", "published", caption, ["Class", *arms.values()], body)

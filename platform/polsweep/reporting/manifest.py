@@ -15,7 +15,7 @@ BASE, MAIN = "base", "main"
 class TrialRole:
     """A trial as the search saw it. `state` is open, finished or pruned.
 
-    `scores` has one value for each objective: of the kept epoch or, if pruned, of the last of its `epochs`.
+    `scores` has one value for each objective: of the epoch that it kept, or would keep, among its `epochs`.
     """
 
     number: int

@@ -161,7 +161,7 @@ def trials(results: Results, table: pd.DataFrame) -> Printed:
         for row in best.to_dict("records")
     ]
     caption = f"The best {len(best)} of {len(table)} trials."
-    caption += " A pruned trial's score is from its last epoch, so it ranks below every finished one."
+    caption += " A pruned trial's score is from part of its training, so it ranks below every finished one."
     header = ["Trial", "Status", "Epochs", *map(label, manifest.objectives), *manifest.space]
     return Printed("trials", "trials", caption, header, rows, (1,))
 

@@ -182,10 +182,7 @@ class Run:
         return loss.detach()
 
     def _keep_if_best(self, epoch: Epoch) -> None:
-        keep, patience = self.settings.train.keep, self.settings.train.patience
-        loss = epoch.get("val_loss", epoch["train_loss"] if patience else 0)
-        score = [epoch.get("val_oa", 0) * (keep == "best"), -loss * (keep != "last")]
-        if score >= self.kept.get("score", []):
+        if (score := self.settings.train.merit(epoch)) >= self.kept.get("score", ()):
             self.kept = {"score": score, "epoch": epoch["epoch"], "weights": deepcopy(self.model.state_dict())}
 
     def _conclude(self, cut_short: bool) -> None:

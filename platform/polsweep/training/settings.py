@@ -108,6 +108,11 @@ class TrainSettings(Section):
             raise ValueError("'warmup_epochs' must be fewer than 'epochs'.")
         return self
 
+    def merit(self, epoch: Mapping[str, float]) -> tuple[float, float]:
+        """Of a run's epochs, the latest with the greatest merit is kept."""
+        loss = epoch.get("val_loss", epoch["train_loss"] if self.patience else 0)
+        return epoch.get("val_oa", 0) * (self.keep == "best"), -loss * (self.keep != "last")
+
 
 _USERS_MODEL = ModelEntry("", ModelOptions, "", tuple(TASKS), results_version=1)
 

@@ -38,7 +38,9 @@ def sampling_rates(results: Results, published: pd.DataFrame) -> Iterator[Plot]:
             (lines[name],) = axis.plot(rates, list(map(np.mean, scores)), "o-", color=colour)
             theirs = [quoted.get((arm.protocol, arm.name, metric), np.nan) for arm in arms]
             if not np.isnan(theirs).all():
-                (lines[f"{name}, published"],) = axis.plot(rates, theirs, "x:", color=colour)
+                unscaled = [100 * results.finished(arm)[0].settings.get("split.train", np.nan) for arm in arms]
+                (lines[f"{name}, published"],) = axis.plot(unscaled, theirs, "x:", color=colour)
+        axis.set_xscale("log" if axis.dataLim.x1 > 50 * axis.dataLim.x0 else "linear")
         axis.set(xlabel="labels used in training (%)", ylabel=f"test {label(metric)}")
     legend(figure, list(lines), list(lines.values()), 3)
     yield Plot("sampling-rate", "Test scores against the sampling rate: the mean over seeds, and their range.", figure)
