@@ -123,7 +123,7 @@ def test_a_campaign_outlives_a_dead_worker_a_lack_of_memory_and_a_stop(tmp_path,
     driver.send_signal(stop)
     assert driver.wait(120) == 130, (tmp_path / "log").read_text()
     assert marked(mark) == []
-    assert "Traceback" not in (tmp_path / "log").read_text()
+    assert not re.search("Traceback|raylet", (tmp_path / "log").read_text())
     assert "was stopped" in status_lines(tmp_path / "out")[-1]
 
     runs = pd.read_parquet(tmp_path / "out/report/runs.parquet").set_index("arm")

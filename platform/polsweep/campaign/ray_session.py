@@ -50,7 +50,9 @@ _CONNECT_SECONDS = 5
 def _connected(**settings: Any) -> Iterator[None]:
     on_termination = signal.getsignal(signal.SIGTERM)
     try:
-        ray.init(**_QUIET, **settings)
+        # Ray would print pages about each dead worker, which the campaign reports in a line.
+        with patch("ray._private.worker.listen_error_messages"):
+            ray.init(**_QUIET, **settings)
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_termination)  # Ray's own handler aborts, leaving all its processes.
         yield
