@@ -160,3 +160,14 @@ def test_a_disk_that_fills_stops_the_campaign_and_loses_nothing(tmp_path):
     (resumed, steps), (whole, all_steps) = run_job(tmp_path, changes), run_job(tmp_path / "whole", changes)
     assert len(steps) == len(all_steps) - 1
     pd.testing.assert_frame_equal(without_time(resumed["runs"]), without_time(whole["runs"]))
+
+
+@pytest.mark.slow
+def test_a_killed_trainer_leaves_nothing_reserved(tmp_path):
+    write_job(tmp_path, {"resources.workers": 2, "train.epochs": 60})
+    driver, mark = start(tmp_path)
+    wait_for(lambda: list(tmp_path.glob("out/runs/*/history.json")), driver)
+    (relay,) = [process for process in marked(mark) if "ray::Steps" in " ".join(process.cmdline())]
+    relay.kill()
+    assert driver.wait(120) == 0, (tmp_path / "log").read_text()
+    assert (tmp_path / "log").read_text().count("lost a worker") == 1

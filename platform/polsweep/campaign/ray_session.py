@@ -137,6 +137,20 @@ def keeping_idle_actors(count: int) -> AbstractContextManager[Any]:
     return patch("ray.tune.execution.tune_controller._ObjectCache", Cache)
 
 
+def free_orphaned_groups() -> None:
+    """A trainer that is killed leaves its workers' resources reserved for as long as the job lasts."""
+    from ray.core.generated.gcs_pb2 import PlacementGroupTableData
+    from ray.util.placement_group import PlacementGroup
+
+    state, job = ray._private.state.state, ray.get_runtime_context().get_job_id()
+    for stored in state._connect_and_get_accessor().get_placement_group_table():
+        group = PlacementGroupTableData.FromString(stored)
+        creator = ray.ActorID(group.creator_actor_id)
+        is_ours = group.creator_job_id.hex() == job and group.state != group.REMOVED and not creator.is_nil()
+        if is_ours and ray._private.state.actors(creator.hex())["State"] == "DEAD":
+            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))
+
+
 def without_placement_group_cleaner(trainer: Any) -> Any:
     """The cleaner needs the API process, and without it stalls each start and leaks an actor."""
     defaults = trainer._create_default_callbacks

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from typing import Any, Protocol
 
-from polsweep.campaign.ray_session import keeping_idle_actors, ray, scratch_folder
+from polsweep.campaign.ray_session import free_orphaned_groups, keeping_idle_actors, ray, scratch_folder
 
 # isort: split
 from ray import tune
@@ -122,6 +122,8 @@ class _Dispatcher(Searcher):
         if (now := time.monotonic()) - self._counted > _CENSUS_SECONDS:
             nodes, minutes = live_nodes(), self._director.plan.job.resources.wait_minutes
             before, self._room, self._counted = self._room, self._placement.parallel_runs(nodes), now
+            if self._attempts and self._placement.workers > 1:
+                free_orphaned_groups()
             if self._room or before:
                 self._had_room = now
             if before and not self._room:
