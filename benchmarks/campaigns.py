@@ -9,8 +9,8 @@ import torch
 
 import polsweep
 from benchmarks.measure import POLSWEEP, Bench, cost_of_command
-from benchmarks.networks import training_cost
 from polsweep.training.folder import RunFolder
+from polsweep.training.loop import adamw
 
 
 def start_up(bench: Bench) -> None:
@@ -37,8 +37,7 @@ def _cold_and_warm(bench: Bench, job: dict[str, Any]) -> list[Any]:
 
 def demo(bench: Bench) -> None:
     cold, warm = _cold_and_warm(bench, {"extends": "quickstart"})
-    again = cost_of_command(bench.job("warm", {"extends": "quickstart"}))
-    bench.say(f"quickstart from an empty cache {cold} | compiled {warm} | finished {again}", cold.seconds < 180)
+    bench.say(f"quickstart from an empty cache {cold} | compiled {warm}", cold.seconds < 180)
 
 
 def compiling(bench: Bench) -> None:
@@ -47,7 +46,7 @@ def compiling(bench: Bench) -> None:
     space |= {"model.width": {"low": 2, "high": 8}, "model.blocks": [1, 2]}
     job = {"data": {"name": "flevoland"}, "split": {"train": 0.005, "val": 0.002, "test": 0.01}}
     job |= {"search": {"space": space, "trials": 30, "finalists": 1, "sampler": "random", "prune": False}}
-    cold, warm = _cold_and_warm(bench, job | {"train": {"epochs": 30 if bench.large else 5}})
+    cold, warm = _cold_and_warm(bench, job | {"train": {"epochs": 30 if bench.large else 4}})
     share = 1 - warm.seconds / cold.seconds
     bench.say(f"30 trials over shapes from an empty cache {cold} | compiled {warm} | {share:.1%} more", share < 0.1)
 
@@ -69,12 +68,24 @@ def _campaign_rate(bench: Bench, name: str, cores: int, seeds: int) -> tuple[flo
     return sum(rates), cost
 
 
-def loop(bench: Bench) -> None:
+def _bare_rate() -> float:
+    """Sustained, as a campaign's is, over about as many steps."""
     model = polsweep.create_model("cv-cpkan", in_channels=6, num_classes=15)
-    bare = 32 / training_cost(model, torch.randn(32, 6, 16, 16, dtype=torch.complex64)).seconds
-    one, cost = _campaign_rate(bench, "one", cores=1, seeds=1)
+    z, optimizer, ends = torch.randn(32, 6, 16, 16, dtype=torch.complex64), adamw(model, 0.01), []
+    for _ in range(210):
+        optimizer.zero_grad()
+        model(z).abs().square().mean().backward()
+        optimizer.step()
+        ends.append(time.perf_counter())
+    return 200 * len(z) / (ends[-1] - ends[9])
+
+
+def loop(bench: Bench) -> None:
+    before, (one, cost), after = _bare_rate(), _campaign_rate(bench, "one", cores=1, seeds=1), _bare_rate()
+    bare = (before + after) / 2
     bench.say(
-        f"one core {one:.0f}/s, {cost.mib:.0f} MiB | the bare model {bare:.0f}/s | {one / bare:.0%}", one >= 0.9 * bare
+        f"one core {one:.0f}/s, {cost.mib:.0f} MiB | the bare model {before:.0f}/s before, {after:.0f}/s after | {one / bare:.0%}",
+        one >= 0.9 * bare,
     )
     for seeds in (2, 1):
         two, cost = _campaign_rate(bench, f"two-{seeds}", cores=2, seeds=seeds)

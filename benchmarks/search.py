@@ -22,7 +22,7 @@ def _timeline(bench: Bench, name: str, job: dict[str, Any], **search: Any) -> li
 def search(bench: Bench) -> None:
     job = {
         "data": {"name": "san-francisco" if bench.large else "flevoland"},
-        "split": {"train": 0.0025 if bench.large else 0.01, "test": 0.001},
+        "split": {"train": 0.0025 if bench.large else 0.005, "test": 0.001},
         "model": "mlp",
         "train": {"epochs": 27},
         "resources": {"parallel": 1, "cpus": 1},
@@ -31,8 +31,8 @@ def search(bench: Bench) -> None:
     for seed in range(1, _REPEATS + 1):
         random = _timeline(bench, f"random-{seed}", job, trials=_TRIALS, seed=seed, sampler="random", prune=False)
         whole, best = random[-1][0], max(score for _, score in random)
-        # Enough trials for about half of that time.
-        ours = _timeline(bench, f"default-{seed}", job, trials=2 * _TRIALS, seed=seed)
+        # Enough trials for well over a quarter of that time.
+        ours = _timeline(bench, f"default-{seed}", job, trials=50, seed=seed)
         reached = next((seconds for seconds, score in ours if score >= best), math.inf)
         in_time = max(score for seconds, score in ours if seconds <= whole / 4)
         shares.append(reached / whole)

@@ -20,6 +20,7 @@ from unittest.mock import patch
 import psutil
 
 from polsweep.errors import InputError
+from polsweep.threads import limit_spinning
 
 os.environ.update(
     {
@@ -41,6 +42,8 @@ os.environ.update(
 import ray
 import ray._private.node
 import ray._private.ray_constants
+
+limit_spinning()
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 _CONNECT_SECONDS = 5
@@ -80,6 +83,9 @@ def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
         patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
         # The API process asks cloud metadata addresses where it is, whatever the settings.
         patch.object(ray._private.node.Node, "start_api_server"),
+        # Nothing here is autoscaled or has its logs forwarded, and both would poll beside the training.
+        patch.object(ray._private.node.Node, "start_monitor"),
+        patch.object(ray._private.node.Node, "start_log_monitor"),
     ):
         machine = {"num_cpus": cpus, "num_gpus": gpus, "resources": {"TPU": 0}}
         try:
@@ -135,6 +141,12 @@ def keeping_idle_actors(count: int) -> AbstractContextManager[Any]:
             self._max_num_objects = defaultdict(lambda: count)  # type: ignore[assignment]
 
     return patch("ray.tune.execution.tune_controller._ObjectCache", Cache)
+
+
+def forget_results(trial: Any) -> None:
+    """Tune keeps every ended trial, with copies of its settings and statistics that nothing reads."""
+    trial.config.clear()
+    trial.run_metadata = type(trial.run_metadata)()
 
 
 def free_orphaned_groups() -> None:

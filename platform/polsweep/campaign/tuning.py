@@ -6,7 +6,7 @@ import time
 from collections import deque
 from typing import Any, Protocol
 
-from polsweep.campaign.ray_session import free_orphaned_groups, keeping_idle_actors, ray, scratch_folder
+from polsweep.campaign.ray_session import forget_results, free_orphaned_groups, keeping_idle_actors, ray, scratch_folder
 
 # isort: split
 from ray import tune
@@ -145,6 +145,13 @@ class _Gate(FIFOScheduler):
     def __init__(self, dispatcher: _Dispatcher) -> None:
         super().__init__()
         self._dispatcher = dispatcher
+        self._live: set[Trial] = set()
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        ended = set(filter(Trial.is_finished, self._live))
+        for each in ended:
+            forget_results(each)
+        self._live = self._live - ended | {trial}
 
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         try:
