@@ -83,10 +83,8 @@ def _bare_rate() -> float:
 def loop(bench: Bench) -> None:
     before, (one, cost), after = _bare_rate(), _campaign_rate(bench, "one", cores=1, seeds=1), _bare_rate()
     bare = (before + after) / 2
-    bench.say(
-        f"one core {one:.0f}/s, {cost.mib:.0f} MiB | the bare model {before:.0f}/s before, {after:.0f}/s after | {one / bare:.0%}",
-        one >= 0.9 * bare,
-    )
+    line = f"one core {one:.0f}/s, {cost.mib:.0f} MiB | the bare model {before:.0f}/s before, {after:.0f}/s after"
+    bench.say(f"{line} | {one / bare:.0%}", one >= 0.9 * bare)
     for seeds in (2, 1):
         two, cost = _campaign_rate(bench, f"two-{seeds}", cores=2, seeds=seeds)
         bench.say(

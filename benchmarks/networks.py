@@ -7,14 +7,13 @@ from itertools import product
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
 import torch
-from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
 from benchmarks.measure import Bench, Cost, cost_of
 from polsweep import create_model
 from polsweep.models.registry import MODELS
+from polsweep.nn.products import linear
 from polsweep.training.loop import adamw
 from polsweep.training.probes import flops
 from polsweep.training.settings import with_defaults
@@ -32,16 +31,14 @@ def _inputs(bench: Bench, *shape: int) -> Tensor:
 
 
 def sgemm_rate(device: str) -> float:
-    """Floating-point operations a second, by the faster of torch's and NumPy's BLAS."""
-    side = 1536 if device == "cpu" else 8192
-    matrix, array = torch.randn(side, side, device=device), np.ones((1536, 1536), np.float32)
-    with threadpool_limits(1):
-        return 2 * max(
-            side**3 / cost_of(lambda: matrix @ matrix, device).seconds, 1536**3 / cost_of(lambda: array @ array).seconds
-        )
+    """Floating-point operations a second. Torch's BLAS leaves half of some processors idle, so oneDNN may give it."""
+    side = 1024 if device == "cpu" else 8192
+    matrix = torch.randn(side, side, device=device)
+    products = (partial(multiply, matrix, matrix) for multiply in (torch.matmul, linear))
+    return 2 * side**3 / min(cost_of(work, device).seconds for work in products)
 
 
-def training_cost(model: nn.Module, z: Tensor, optimizer: torch.optim.Optimizer | None = None) -> Cost:
+def _training_cost(model: nn.Module, z: Tensor, optimizer: torch.optim.Optimizer | None = None) -> Cost:
     """Of forward, backward and AdamW: ours, unless another `optimizer` is given."""
     optimizer = optimizer or adamw(model.to(z.device), 0.01)
     for group in optimizer.param_groups:
@@ -57,7 +54,7 @@ def training_cost(model: nn.Module, z: Tensor, optimizer: torch.optim.Optimizer 
 
 
 def _costs(model: nn.Module, z: Tensor, is_ours: bool = True) -> tuple[Cost, Cost]:
-    training = training_cost(model, z, None if is_ours else torch.optim.AdamW(model.to(z.device).parameters()))
+    training = _training_cost(model, z, None if is_ours else torch.optim.AdamW(model.to(z.device).parameters()))
     with torch.no_grad():
         return training, cost_of(partial(model.eval(), z), z.device.type)
 
