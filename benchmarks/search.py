@@ -36,8 +36,9 @@ def search(bench: Bench) -> None:
         reached = next((seconds for seconds, score in ours if score >= best), math.inf)
         in_time = max(score for seconds, score in ours if seconds <= whole / 4)
         shares.append(reached / whole)
+        matched = f"matches it after {shares[-1]:.0%}" if reached < math.inf else "does not match it"
         bench.say(
             f"seed {seed}: random finds {best:.2f} in {whole:.0f} s | the default has {in_time:.2f} after a quarter of "
-            f"that, and matches it after {shares[-1]:.0%} (it ran for {ours[-1][0] / whole:.0%})"
+            f"that, and {matched} (it ran for {ours[-1][0] / whole:.0%})"
         )
     bench.say(f"median: {median(shares):.0%} of the time", median(shares) <= 0.25)

@@ -151,7 +151,7 @@ def forget_results(trial: Any) -> None:
 
 def free_orphaned_groups() -> None:
     """A trainer that is killed leaves its workers' resources reserved for as long as the job lasts."""
-    from ray.core.generated.gcs_pb2 import PlacementGroupTableData
+    from ray.core.generated.gcs_pb2 import PlacementGroupTableData  # type: ignore[attr-defined]
     from ray.util.placement_group import PlacementGroup
 
     state, job = ray._private.state.state, ray.get_runtime_context().get_job_id()
