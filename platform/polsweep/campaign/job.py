@@ -144,7 +144,7 @@ class Job(Recipe):
     defaults: dict[str, Changes] = Field(default_factory=dict)
     scale: float = Field(1, gt=0, le=1)
     published: Published | None = None
-    _stated: dict[str, list[str]] = PrivateAttr()
+    _stated: dict[str, set[str]] = PrivateAttr()
 
     _drop_protocols = field_validator("protocols", mode="before")(_without_nulls)
 
@@ -160,7 +160,8 @@ class Job(Recipe):
                 filled["search"] = search | {"space": read_yaml(file)}
         job = validate(filled)
         stated = {name: given.get(name, {}) for name in ("data", "model", "train")}
-        job._stated = {name: [] if isinstance(keys, str) else list(keys) for name, keys in stated.items()}
+        job._stated = {name: set() if isinstance(keys, str) else set(keys) for name, keys in stated.items()}
+        job._stated["model"].add("name")
         return job
 
     @field_validator("seeds")
@@ -204,6 +205,5 @@ class Job(Recipe):
     def written(self) -> dict[str, Any]:
         """The job as JSON, without what defaults filled in: an arm with another model has other defaults."""
         tree = self.model_dump(mode="json", exclude_unset=True)
-        tree |= {name: {key: tree[name][key] for key in keys} for name, keys in self._stated.items()}
-        tree["model"] = {"name": self.model["name"], **tree["model"]}
-        return tree
+        stated = self._stated.items()
+        return tree | {name: {key: value for key, value in tree[name].items() if key in keys} for name, keys in stated}
