@@ -1,5 +1,6 @@
 """A place in S3, with the few methods of `pathlib.Path` that a campaign folder needs."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from polsweep.errors import InputError, without_credentials
+
+_MOST_READS = 12
 
 
 @cache
@@ -54,8 +57,19 @@ class BucketPath:
         return self._store.get_file_info(self._key).is_file
 
     def read_bytes(self) -> bytes:
-        with self._store.open_input_stream(self._key, compression=None) as stream:
-            return stream.read()
+        """One whole version. Arrow asks for the size and then for the bytes, and a writer may come between."""
+        for attempt in range(1, _MOST_READS + 1):
+            try:
+                with self._store.open_input_file(self._key) as file:
+                    content, version = file.read(), file.metadata()
+                with self._store.open_input_file(self._key) as file:
+                    if file.metadata() == version:
+                        return content
+            except OSError as error:
+                if isinstance(error, FileNotFoundError) or attempt == _MOST_READS:
+                    raise
+            time.sleep(0.02 * attempt)
+        raise OSError(f"{self} keeps changing while it is read.")
 
     def write_bytes(self, content: bytes) -> None:
         with self._store.open_output_stream(self._key, compression=None) as stream:

@@ -78,6 +78,20 @@ def test_a_submitted_full_search_trains_across_nodes(testbed, trials):
     assert [secret for secret in (S3_SECRET, PASSWORD) for text in shown if secret in text] == []
 
 
+def test_a_file_that_is_being_replaced_reads_whole(testbed):
+    file, versions = (
+        place_of(testbed.bucket("racing")) / "file",
+        [bytes([n]) * (900 + 700 * (n % 3)) for n in range(40)],
+    )
+    file.write_bytes(versions[0])
+    writer = threading.Thread(target=lambda: [time.sleep(0.04) or file.write_bytes(each) for each in versions])
+    writer.start()
+    seen = set()
+    while writer.is_alive():
+        seen.add(file.read_bytes())
+    assert len(seen) > 1 and seen <= set(versions)
+
+
 def test_a_lease_keeps_a_second_driver_out_until_the_first_is_dead(testbed, monkeypatch):
     monkeypatch.setattr(exclusion, "LEASE_SECONDS", 4)
     monkeypatch.setattr(exclusion, "RENEWAL_SECONDS", 0.3)
