@@ -2,7 +2,6 @@ import os
 import platform
 import subprocess
 import sys
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -16,22 +15,13 @@ from polsweep.nn import kan, spline
 from polsweep.nn.kan import KanConv2d, KanLinear
 from polsweep.nn.parts import from_parts, to_parts
 from polsweep.nn.spline import Grid
+from torch_threads import on_threads
 
 
 def layer_with_strong_splines(*args):
     layer = KanConv2d(*args)
     torch.nn.init.normal_(layer.coefficients)
     return layer
-
-
-@contextmanager
-def on_threads(count):
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @given(st.integers(1, 20), st.floats(0.1, 10))

@@ -1,6 +1,5 @@
 import copy
 import math
-from contextlib import contextmanager
 
 import pytest
 import torch
@@ -16,6 +15,7 @@ from polsweep.nn.layers import CircularConv2d, DenseMaxPool2d
 from polsweep.nn.parts import from_parts, to_parts
 from polsweep.nn.polyphase import AdaptiveSampler, FixedSampler, LearnedSampler, selection_entropies, set_temperature
 from polsweep.nn.projections import MeanSoftmax, Mlp, Norm, PolyDec, ProductSoftmax, Projection
+from torch_threads import on_threads
 
 shapes = st.tuples(st.integers(1, 4), st.integers(1, 20), st.integers(1, 20))
 threads = st.integers(1, 3)
@@ -28,16 +28,6 @@ def class_name(layer):
 def noise(images, height, width, channels):
     torch.manual_seed(0)
     return torch.randn(images, channels, height, width, dtype=torch.complex64)
-
-
-@contextmanager
-def on_threads(count):
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def assert_matches(layer, literal, z, tolerance, count=1):
