@@ -30,6 +30,13 @@ def copy(finished, tmp_path):
     return shutil.copytree(finished[0], tmp_path / "moved")
 
 
+def test_a_study_keeps_its_name(finished):
+    names = [folder.name for folder in (finished[0] / "out/searches").iterdir()]
+    assert names == ["d95dc4bed31e5a9c"], (
+        "Stored searches would start again. Leave a new setting out while it is unset."
+    )
+
+
 def test_search_then_confirm_then_ablate(finished):
     _, tables = finished
     runs, trials, summary = tables["runs"], tables["trials"], tables["summary"].set_index("arm")

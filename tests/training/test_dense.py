@@ -5,6 +5,7 @@ import torch
 from polsweep.data.labelled import LabelClass
 from polsweep.data.normalization import Normalization
 from polsweep.models.cpkan_dense import DenseCpkan
+from polsweep.models.multiview.network import DenseMultiview
 from polsweep.training import dense
 from polsweep.training.checkpoint import Predictor
 from polsweep.training.dense import logits_at
@@ -38,7 +39,7 @@ def make(size, shape, name="cv-cpkan", **options):
     return predictor, values
 
 
-def assert_matches_single_patches(predictor, values, pixels):
+def assert_matches_single_patches(predictor, values, pixels, tolerance=1e-5):
     size, found = predictor.patch_size, logits_at(predictor, values, pixels)
     padded = np.pad(values.numpy(), [(size // 2, size), (size // 2, size), (0, 0)], mode="reflect")
     corners = [divmod(pixel, values.shape[1]) for pixel in pixels.tolist()]
@@ -46,7 +47,7 @@ def assert_matches_single_patches(predictor, values, pixels):
     with torch.no_grad():
         expected = predictor.model.eval()(predictor.prepare(torch.from_numpy(patches)))
     assert found.shape == expected.shape
-    assert (found - expected).abs().max() <= 1e-5 * expected.abs().max()
+    assert (found - expected).abs().max() <= tolerance * expected.abs().max()
 
 
 @pytest.fixture
@@ -65,6 +66,21 @@ def test_dense_logits_are_those_of_single_patches(both_paths, monkeypatch, dense
     assert_matches_single_patches(predictor, values, torch.randperm(55)[:40].repeat(2)[:45])
     assert len(dense_pixels) == 2
     assert sum(dense_pixels) == 45
+
+
+@pytest.mark.parametrize(
+    ("size", "options"),
+    [(31, {}), (49, {}), (4, {}), (12, {"pooling": [3, 4], "convolution": [1, 3]}), (20, {"layout": [1]})],
+    ids=str,
+)
+def test_dense_multiview_logits_are_those_of_single_patches(monkeypatch, size, options):
+    regions = []
+    monkeypatch.setattr(DenseMultiview, "cost", lambda _, *extent: regions.append(extent) or 0)
+    monkeypatch.setattr(dense, "_SIDES", (8,))
+    predictor, values = make(size, (5, 11), "multiview", **options)
+    values[..., :3] += 3  # Powers, of which a few stay negative.
+    assert_matches_single_patches(predictor, values, torch.randperm(55)[:40].repeat(2)[:45], tolerance=1e-3)
+    assert len(regions) == 3
 
 
 def test_only_crowded_regions_are_evaluated_densely(dense_pixels):

@@ -31,6 +31,13 @@ def test_losses_in_closed_form(loss, of_part):
     assert classification_loss(logits.real, label, settings).item() == pytest.approx(of_part(real), 1e-5)
 
 
+def test_smoothed_cross_entropy_is_torchs():
+    logits, labels = torch.linspace(-3, 4, 12).sin().view(3, 4), torch.tensor([0, 3, 1])
+    expected = torch.nn.functional.cross_entropy(logits, labels, reduction="none", label_smoothing=0.2)
+    found = classification_loss(logits, labels, TrainSettings(loss="ce", label_smoothing=0.2))
+    torch.testing.assert_close(found, expected)
+
+
 def test_focal_gradient_is_finite_at_certainty():
     logits = torch.tensor([[200.0, 0], [0, 200.0]], requires_grad=True)
     classification_loss(logits, torch.tensor([0, 0]), TrainSettings(loss="focal", focal_gamma=0.5)).sum().backward()

@@ -163,6 +163,9 @@ def _name(plan: Plan, base: Order) -> str:
     sections = plan.job.model_dump(
         mode="json", include={"model": True, "train": True, "defaults": True, "data": {"amplitude_range"}}
     )
+    # As in a run's name, a setting that stored campaigns lack counts only once it is set.
+    if not sections["train"]["label_smoothing"]:
+        del sections["train"]["label_smoothing"]
     settings = plan.job.search.model_dump(mode="json", exclude={"trials", "finalists", "metric"})
     versions = {variant.model_entry.results_version for variant in plan.trial_variants}
     code = {sources_of(name).digest for variant in plan.trial_variants for name in variant.references.values()}

@@ -41,7 +41,9 @@ class Normalization:
     def __call__(self, matrices: Tensor) -> Tensor:
         """Inputs of the same shape. No-data (NaN) becomes 0, the training mean."""
         features = matrices if self.floor is None else log_features(matrices, self.floor)
-        parts = torch.view_as_real(features - self.mean.to(features.device)) / self.std.to(features.device)[:, None]
+        parts = torch.view_as_real(features - self.mean.to(features.device))
+        # Spelt out for both parts, since broadcasting along an axis of two is several times slower.
+        parts /= self.std.to(features.device)[:, None].repeat(1, 2)
         return torch.view_as_complex(parts.nan_to_num_(0.0))
 
 

@@ -14,6 +14,7 @@ class ModelEntry:
     `defaults` are dotted keys of `data` and `train` that replace the task's, and yield to the job's. A model that
     `reads_raw` matrices computes its own features, so `data.normalize` is always `raw` for it. One that `is_fitted`
     has a method `fit(inputs, labels)` in place of training by gradients, and no key of `train` reaches it.
+    One that `is_ensemble` is trained on the mean of its members' losses, from `forward(z, each_member=True)`.
     `space` is its shipped search space, unless that has the model's name.
     """
 
@@ -26,4 +27,5 @@ class ModelEntry:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     reads_raw: bool = False
     is_fitted: bool = False
+    is_ensemble: bool = False
     space: str | None = None

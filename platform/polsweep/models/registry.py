@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from polsweep.errors import InputError, suggest
 from polsweep.models.baselines.catalogue import BASELINES
 from polsweep.models.entry import ModelEntry
+from polsweep.models.multiview.options import MultiviewOptions
 from polsweep.models.options import CpkanOptions, Inputs
 from polsweep.models.polyphase_options import AutoencoderOptions, PolyphaseOptions
 
@@ -44,6 +45,26 @@ MODELS = {
         tasks=("reconstruction",),
         results_version=1,
         space="polyphase",
+    ),
+    "multiview": ModelEntry(
+        "Ensemble of small real networks that pool or convolve a pixel's surroundings at several grains",
+        MultiviewOptions,
+        "polsweep.models.multiview.network:Multiview",
+        tasks=("pixel",),
+        results_version=1,
+        defaults={
+            "data.patch_size": 31,
+            "train.epochs": 40,
+            "train.batch_size": 64,
+            "train.lr": 5e-3,
+            "train.weight_decay": 0.5,
+            "train.loss": "ce",
+            "train.label_smoothing": 0.1,
+            "train.flips": False,
+            "train.keep": "last",
+        },
+        reads_raw=True,
+        is_ensemble=True,
     ),
     **BASELINES,
 }

@@ -84,7 +84,8 @@ class Predictor:
     def batches(self, items: Tensor) -> tuple[Tensor, ...]:
         """`items`, one for each patch, in portions that suit their device."""
         pixels = _CPU_BATCH_PIXELS if items.is_cpu else _DEVICE_BATCH_PIXELS
-        return items.split(max(1, pixels // self.patch_size**2))
+        # A model that first shrinks its patches says to what.
+        return items.split(max(1, pixels // getattr(self.model, "working_side", self.patch_size) ** 2))
 
     def probabilities(self, values: Tensor, pixels: Tensor) -> Tensor:
         """Float32 (N, classes), from the patches around the flat int64 (N,) `pixels` of (H, W, C) `values`."""

@@ -1,6 +1,7 @@
 """A patch classifier's logits at many pixels of a scene, with the work that overlapping patches share done once."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -8,10 +9,13 @@ from torch import Tensor
 from polsweep.data.patches import gather_patches, reflect
 from polsweep.models.cpkan import Cpkan
 from polsweep.models.cpkan_dense import DenseCpkan
+from polsweep.models.multiview.network import DenseMultiview, Multiview
 
 if TYPE_CHECKING:
     from polsweep.training.checkpoint import Predictor
 
+Dense = DenseCpkan | DenseMultiview
+_DENSE_FORMS: dict[type, Callable[[Any, int], Dense]] = {Cpkan: DenseCpkan, Multiview: DenseMultiview}
 # A region is the largest of these squares in which no tensor holds more than so many real numbers.
 _SIDES = (128, 64, 32, 16, 8)
 _CPU_NUMBERS, _DEVICE_NUMBERS = 2**24, 2**26
@@ -27,8 +31,8 @@ def logits_at(predictor: "Predictor", values: Tensor, pixels: Tensor) -> Tensor:
     model, size = predictor.model.eval(), predictor.patch_size
     remaining = torch.ones_like(pixels, dtype=torch.bool)
     places, logits = [], []
-    if type(model) is Cpkan and len(pixels):
-        dense = DenseCpkan(model, size)
+    if type(model) in _DENSE_FORMS and len(pixels):
+        dense = _DENSE_FORMS[type(model)](model, size)
         rows, columns = pixels // values.shape[1], pixels % values.shape[1]
         for members in _crowded_regions(dense, rows, columns):
             places.append(members)
@@ -42,7 +46,7 @@ def logits_at(predictor: "Predictor", values: Tensor, pixels: Tensor) -> Tensor:
     return torch.empty_like(found).index_copy_(0, torch.cat(places), found)
 
 
-def _crowded_regions(dense: DenseCpkan, rows: Tensor, columns: Tensor) -> list[Tensor]:
+def _crowded_regions(dense: Dense, rows: Tensor, columns: Tensor) -> list[Tensor]:
     """The numbers of the pixels in each region where the dense way is the cheaper one."""
     most = _CPU_NUMBERS if rows.is_cpu else _DEVICE_NUMBERS
     side = next((side for side in _SIDES if dense.largest_tensor(side, side) <= most), None)
@@ -62,7 +66,7 @@ def _extent(positions: Tensor) -> int:
     return int(positions.max() - positions.min()) + 1
 
 
-def _region_logits(predictor: "Predictor", dense: DenseCpkan, values: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+def _region_logits(predictor: "Predictor", dense: Dense, values: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     def covered(positions: Tensor, length: int) -> Tensor:
         offsets = torch.arange(_extent(positions) + dense.size - 1, device=positions.device)
         return reflect(positions.min() - dense.size // 2 + offsets, length)

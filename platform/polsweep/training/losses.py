@@ -27,7 +27,8 @@ def classification_loss(logits: Tensor, labels: Tensor, settings: TrainSettings)
     """The real (N,) loss of complex or real (N, K) logits against int64 (N,) labels, averaged over the parts.
 
     With p the true class's probability, `ce` is −log p, `poly` adds ε(1 − p) (CV-CPKAN's Eq. 11), and `focal` weighs
-    it by (1 − p)^γ. `mse` is the mean squared difference between the softmax and the one-hot label.
+    it by (1 − p)^γ. `mse` is the mean squared difference between the softmax and the one-hot label. For
+    the others, the share `label_smoothing` of the loss is the cross-entropy against all classes alike.
     """
     log_p = _parts(logits).log_softmax(1)
     if settings.loss == "mse":
@@ -35,8 +36,10 @@ def classification_loss(logits: Tensor, labels: Tensor, settings: TrainSettings)
     true = log_p[torch.arange(len(labels), device=labels.device), labels]
     if settings.loss == "focal":
         # Clamped, because for γ < 1 the slope at p = 1 is infinite.
-        return (-true * (1 - true.exp()).clamp(min=1e-12) ** settings.focal_gamma).mean(1)
-    return (-true + settings.poly_epsilon * (1 - true.exp()) if settings.loss == "poly" else -true).mean(1)
+        losses = -true * (1 - true.exp()).clamp(min=1e-12) ** settings.focal_gamma
+    else:
+        losses = -true + settings.poly_epsilon * (1 - true.exp()) if settings.loss == "poly" else -true
+    return (losses.lerp(-log_p.mean(1), settings.label_smoothing) if settings.label_smoothing else losses).mean(1)
 
 
 def users_loss(settings: TrainSettings, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:

@@ -97,6 +97,7 @@ class TrainSettings(Section):
     loss_options: dict[str, Any] = Field(default_factory=dict)
     poly_epsilon: float = Field(1.0, ge=-1)
     focal_gamma: float = Field(3.0, ge=0)
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
     flips: bool = False
     class_weights: Literal["none", "balanced"] = "none"
     temperature: Temperature = Temperature()
@@ -313,6 +314,7 @@ class RunSettings(Recipe):
             "loss_options": bool(train.loss_options),
             "poly_epsilon": train.loss == "poly",
             "focal_gamma": train.loss == "focal",
+            "label_smoothing": train.label_smoothing > 0 and train.loss in ("poly", "ce", "focal"),
             "class_weights": self.task != "reconstruction",
             "flips": self.task == "pixel",
             "temperature": self.model_options.uses_temperature,

@@ -79,7 +79,10 @@ class PixelTask(SegmentationTask):
         patches = gather_patches(
             self.values, items, self.size, scramble(items, key) if self.settings.train.flips else None
         )
-        return self._summed_loss(model(self.predictor.prepare(patches)), items)
+        if not self.settings.model_entry.is_ensemble:
+            return self._summed_loss(model(self.predictor.prepare(patches)), items)
+        logits = model(self.predictor.prepare(patches), each_member=True)
+        return self._summed_loss(logits, items.repeat_interleave(logits.shape[2])) / logits.shape[2]
 
     def patches(self, items: Tensor) -> Tensor:
         return gather_patches(self.values, items, self.size)

@@ -1,0 +1,69 @@
+"""From matrices to what the members read. Tensors are real, with their channels first."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from polsweep.nn.norm import sum_over_workers
+from polsweep.polarimetry.log_features import POWER_FLOOR
+
+# Added to each variance before whitening, so that directions of pure rounding are not blown up.
+_RIDGE = 0.01
+
+
+def cell_means(planes: Tensor, cell: int, stride: int) -> Tensor:
+    """Boxcar means of (N, P + 1, H, W) planes whose last is 1 where there is data. Each keeps that form."""
+    if cell == 1:
+        return planes
+    sums = F.avg_pool2d(planes, cell, stride, divisor_override=1)
+    return sums / sums[:, -1:].clamp(min=1)
+
+
+class Features(nn.Module):
+    """Whitened log powers and coherences, of T3's Pauli channels and of HH and VV, or of C2.
+
+    Brightness varies from field to field far more than the ratios that tell classes apart. Whitening gives those
+    their due. Its statistics are of all that `observe` has been shown, on all workers.
+    """
+
+    moments: Tensor
+
+    def __init__(self, powers: int) -> None:
+        super().__init__()
+        self.powers, self.count = powers, powers**2 + 4 * (powers == 3)
+        self.register_buffer("moments", torch.zeros(self.count + 1, self.count + 1, dtype=torch.float64))
+
+    def plain(self, planes: Tensor) -> Tensor:
+        """(N, P + 1, ...) planes, ordered as by `as_real_channels`, to (N, count, ...) features."""
+        side, pairs = self.powers, self.powers * (self.powers - 1) // 2
+        powers, real, imag, _ = planes.split([side, pairs, pairs, 1], 1)
+        first, second = [0, 0, 1][:pairs], [1, 2, 2][:pairs]
+        if side == 3:
+            t11, t22 = powers[:, :1], powers[:, 1:2]
+            mean = (t11 + t22) / 2
+            powers = torch.cat([powers, mean + real[:, :1], mean - real[:, :1]], 1)
+            real, imag = torch.cat([real, (t11 - t22) / 2], 1), torch.cat([imag, -imag[:, :1]], 1)
+            first, second = [*first, 3], [*second, 4]
+        powers = powers.clamp(min=POWER_FLOOR)
+        scales = (powers[:, first] * powers[:, second]).rsqrt()
+        return torch.cat([powers.log(), (real * scales).clamp(-1, 1), (imag * scales).clamp(-1, 1)], 1)
+
+    @torch.no_grad()
+    def observe(self, planes: Tensor) -> None:
+        """Add (N, P + 1) planes to the statistics."""
+        rows = F.pad(self.plain(planes).double(), (0, 1), value=1) * planes[:, -1:]
+        self.moments += sum_over_workers(rows.T @ rows)
+
+    def whitening(self) -> Tensor:
+        """The float32 (count, count + 1) matrix that maps [features, 1] to zero mean and unit covariance."""
+        means = self.moments.nan_to_num() / self.moments[-1, -1].clamp(min=1)
+        mean = means[:-1, -1:]
+        variances, axes = torch.linalg.eigh(means[:-1, :-1] - mean @ mean.T)
+        # The symmetric root, which alone does not jump as the statistics drift.
+        root = axes * (variances.clamp(min=0) + _RIDGE).rsqrt() @ axes.T
+        return torch.cat([root, -root @ mean], 1).float()
+
+    def forward(self, planes: Tensor, whitening: Tensor) -> Tensor:
+        """(N, P + 1, ...) planes to (N, ..., count) features, which are 0 where there is no data."""
+        features = F.linear(self.plain(planes).movedim(1, -1), whitening[:, :-1], whitening[:, -1])
+        return features * planes[:, -1, ..., None].sign()
