@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from polsweep.campaign.changes import Changes
 from polsweep.campaign.orders import Order, OrderBook
 from polsweep.campaign.plan import Plan
-from polsweep.reporting.manifest import BASE, MAIN, Arm, Choice, Manifest, TrialRole
+from polsweep.reporting.manifest import MAIN, Arm, Choice, Manifest, TrialRole
 from polsweep.storage import Place
 from polsweep.training.folder import RunFolder
 from polsweep.training.objectives import sign
@@ -73,7 +73,7 @@ class Director:
         for protocol in self.plan.protocols:
             if winner is not None:
                 if self._study is None or protocol != MAIN:
-                    self._add_arm(BASE, "ablate", winner, None, protocol)
+                    self._add_arm(self.plan.job.base_under(protocol), "ablate", winner, None, protocol)
                 for arm in self.plan.arms:
                     self._add_arm(arm, "ablate", winner, arm, protocol)
             for control in self.plan.controls(protocol):
@@ -109,7 +109,7 @@ class Director:
             choice = Choice(best, study, sorted(orders), seeds)
             self.manifest.choice = choice if settled else replace(choice, finalists=[])
         place = list(orders).index(choice.winner)
-        self.manifest.arms.insert(0, replace(self.manifest.arms.pop(place), name=BASE))
+        self.manifest.arms.insert(0, replace(self.manifest.arms.pop(place), name=self.plan.job.base_under(MAIN)))
         orders[choice.winner][0].write_maps()
         return finalists[place].point
 
@@ -127,7 +127,7 @@ class Director:
         run_ids = [order.run_id for order in orders]
         twins = [other for other in self.manifest.arms if other.run_ids == run_ids]
         # An arm that equals a beaten finalist takes its place, and its runs.
-        beaten = [other for other in twins if other.stage == "confirm" and other.name != BASE]
+        beaten = [other for other in twins if other.is_finalist]
         self.manifest.arms = [other for other in self.manifest.arms if other not in beaten]
         same_as = next((other.name for other in twins if other.protocol == protocol and other not in beaten), None)
         changes = point if arm is None else self.plan.arms.get(arm, {})
@@ -136,7 +136,7 @@ class Director:
             order.prepare_folder()
             if not order.settled():
                 self.queue.append(order)
-        if name == BASE:
+        if stage == "ablate" and arm is None:
             orders[0].write_maps()
         return orders
 

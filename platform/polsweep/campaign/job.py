@@ -21,6 +21,7 @@ from polsweep.campaign.space import Dimension, normalise_space
 from polsweep.dotted import flatten
 from polsweep.errors import InputError, suggest
 from polsweep.models.registry import MODELS
+from polsweep.reporting.manifest import BASE, MAIN
 from polsweep.reporting.published import Published
 from polsweep.section import Section
 from polsweep.training.objectives import objectives
@@ -29,7 +30,7 @@ from polsweep.user_code import is_reference
 from polsweep.user_code.loading import portable
 
 MAX_RUNS = 10_000
-_LOSS_KEYS = ("train.loss", "train.poly_epsilon", "train.focal_gamma", "train.class_weights")
+_LOSS_KEYS = ("train.loss", "train.poly_epsilon", "train.focal_gamma", "train.label_smoothing", "train.class_weights")
 
 Values = Annotated[list[Any], Field(min_length=1)]
 
@@ -37,6 +38,11 @@ Values = Annotated[list[Any], Field(min_length=1)]
 def _without_nulls(given: Any) -> Any:
     """Null takes out an arm or a protocol, such as an inherited one."""
     return {key: value for key, value in given.items() if value is not None} if isinstance(given, Mapping) else given
+
+
+def _check_arm_name(name: str) -> None:
+    if name in ("", BASE, "search", *CONTROLS) or name.startswith("trial-"):
+        raise ValueError(f"the arm name '{name}' is reserved. Choose another.")
 
 
 class Resources(Section):
@@ -98,8 +104,7 @@ class Ablation(Section):
         if math.prod(map(len, self.grid.values())) > MAX_RUNS:
             raise ValueError(f"the grid has more than {MAX_RUNS:,} cells. Cross fewer keys, or search them instead.")
         for name in self.arms:
-            if name in ("", "base", "search", *CONTROLS) or name.startswith("trial-"):
-                raise ValueError(f"the arm name '{name}' is reserved. Choose another.")
+            _check_arm_name(name)
         return self
 
     def expand(self) -> dict[str, Changes]:
@@ -140,13 +145,14 @@ class Job(Recipe):
     search: Search | None = None
     ablate: Ablation = Ablation()
     protocols: dict[str, Changes] = Field(default_factory=dict)
+    base_name: str | dict[str, str] = BASE
     tracking: Tracking = Tracking()
     defaults: dict[str, Changes] = Field(default_factory=dict)
     scale: float = Field(1, gt=0, le=1)
     published: Published | None = None
     _stated: dict[str, set[str]] = PrivateAttr()
 
-    _drop_protocols = field_validator("protocols", mode="before")(_without_nulls)
+    _drop_nulls = field_validator("protocols", "base_name", mode="before")(_without_nulls)
 
     @model_validator(mode="wrap")
     @classmethod
@@ -176,7 +182,7 @@ class Job(Recipe):
     def _check_protocols(cls, protocols: dict[str, Changes]) -> dict[str, Changes]:
         dotted = {name: flatten(changes) for name, changes in protocols.items()}
         for name, changes in dotted.items():
-            if name in ("", "main"):
+            if name in ("", MAIN):
                 raise ValueError(f"the name '{name}' is reserved. Choose another.")
             if not changes or not all(key.startswith(("data.", "split.")) for key in changes):
                 raise ValueError(f"'{name}' must change keys of data or split, and no others; those belong in an arm.")
@@ -196,6 +202,23 @@ class Job(Recipe):
         if "val_loss" in self.objectives and (changing := {key for key in searched if key.startswith(_LOSS_KEYS)}):
             raise ValueError(f"{min(changing)} changes the scale of val_loss. Search for another metric.")
         return self
+
+    @model_validator(mode="after")
+    def _check_base_names(self) -> Self:
+        protocols = [MAIN, *self.protocols]
+        for protocol in self.base_name if isinstance(self.base_name, dict) else ():
+            if protocol not in protocols:
+                advice = f"Set base_name.{protocol} to null, or correct it. {suggest(protocol, protocols)}"
+                raise ValueError(f"base_name: there is no protocol '{protocol}'. {advice}")
+        for name in set(map(self.base_under, protocols)) - {BASE}:
+            _check_arm_name(name)
+            if name in self.ablate.expand():
+                raise ValueError(f"base_name: '{name}' is an arm's name already. Choose another.")
+        return self
+
+    def base_under(self, protocol: str) -> str:
+        """What the tables call the base."""
+        return self.base_name.get(protocol, BASE) if isinstance(self.base_name, dict) else self.base_name
 
     @property
     def objectives(self) -> tuple[str, ...]:

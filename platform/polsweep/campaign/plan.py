@@ -10,7 +10,7 @@ from polsweep.campaign.job import MAX_RUNS, Job
 from polsweep.campaign.space import Dimension
 from polsweep.dotted import flatten
 from polsweep.errors import InputError, suggest
-from polsweep.reporting.manifest import BASE, MAIN, Arm
+from polsweep.reporting.manifest import BASE, MAIN, arm_title
 from polsweep.training.settings import CONTROLS, Recipe, RunSettings, with_defaults
 
 _FEWEST_SCALED_SEEDS, _FEWEST_SCALED_TRIALS = 2, 4
@@ -95,7 +95,11 @@ class Plan:
         return settings.scaled(self.job.scale) if scale else settings
 
     def _check_published(self) -> None:
-        titles = [Arm(arm, "", {}, [], protocol).title for arm in [BASE, *self.arms] for protocol in self.protocols]
+        titles = [
+            arm_title(arm, protocol)
+            for protocol in self.protocols
+            for arm in [BASE, self.job.base_under(protocol), *self.arms]
+        ]
         published = self.job.published
         if published and not set(published.arms) & set(titles):
             raise InputError(f"published.arms names no arm of the job. {suggest(published.arms[0], titles)}")

@@ -21,7 +21,7 @@ from polsweep.campaign.progress import Progress
 from polsweep.campaign.provenance import describe_machine
 from polsweep.errors import InputError, without_credentials
 from polsweep.polarimetry.bases import CHANNELS
-from polsweep.reporting.manifest import BASE, MANIFEST_FILE, Manifest
+from polsweep.reporting.manifest import BASE, MAIN, MANIFEST_FILE, TO_REPEAT, Manifest
 from polsweep.reporting.results import Results
 from polsweep.reporting.wording import listed
 from polsweep.storage import Place, place_of
@@ -101,7 +101,7 @@ class Campaign:
             lines.append(f"Search   {plan.trials} trials for {', '.join(job.objectives)} over {', '.join(plan.space)}")
             lines.append(f"Confirm  {plan.finalists} finalist(s); the best becomes the base")
         lines.append(
-            f"Arms     {listed([BASE, *plan.arms], 20)}"
+            f"Arms     {listed([job.base_under(MAIN), *plan.arms], 20)}"
             + f"; controls {' and '.join(job.controls)}" * bool(job.controls)
         )
         orders = {order.run_id: order for arm in self.orders.values() for order in arm if not order.settings.control}
@@ -130,7 +130,7 @@ class Campaign:
         manifest.job = json.loads(without_credentials(json.dumps(written)))
         manifest.space = {key: dimension.model_dump(mode="json") for key, dimension in self.plan.space.items()}
         manifest.provenance["Command"] = without_credentials(command)
-        manifest.provenance["To repeat it"] = "polsweep run report/job.yaml --out NEW_FOLDER"
+        manifest.provenance[TO_REPEAT] = "polsweep run report/job.yaml --out NEW_FOLDER"
         manifest.write(self.folder)
         director = Director(self.plan, self.book, manifest, self.folder)
         first = director.next_order()
@@ -161,7 +161,7 @@ class Campaign:
             nodes = cluster.live_nodes(with_gpus=bool(gpus))
             placement = place(self.plan, nodes)
             director.manifest.provenance = describe_machine(placement, nodes, gpus) | {
-                key: director.manifest.provenance[key] for key in ("Command", "To repeat it")
+                key: director.manifest.provenance[key] for key in ("Command", TO_REPEAT)
             }
             tuning.execute(director, first, placement, audience)
 

@@ -53,7 +53,7 @@ def run(
     except KeyboardInterrupt:
         typer.echo("Stopped. The same command resumes from each run's last finished epoch.", err=True)
         sys.exit(130)
-    print_summary(results, tables, campaign.folder / "report", console)
+    print_summary(results, tables, campaign.folder / "report" / "index.html", console)
     if failed := [record for record in results.records if record.status == "failed"]:
         typer.echo(f"{failed[0].name} failed: {failed[0].reason}\nThe same command tries failed runs again.", err=True)
         sys.exit(1)
@@ -101,21 +101,30 @@ def status(folder: Annotated[str, typer.Argument(metavar="DIR", help="A campaign
 @commands.command()
 def report(
     folders: Annotated[list[str], typer.Argument(metavar="DIR...", help="One campaign folder, or several to compare.")],
-    out: Annotated[str | None, typer.Option(help="Where to write.  [default: DIR/report, or comparison]")] = None,
+    out: Annotated[
+        str | None,
+        typer.Option(
+            help="Where to write.  [default: DIR/report or DIR/brief; for several, comparison or comparison-brief]"
+        ),
+    ] = None,
     umap: Annotated[bool, typer.Option("--umap", help="Draw the latents with UMAP, which needs umap-learn.")] = False,
+    brief: Annotated[
+        bool, typer.Option("--brief", help="Write a small Markdown report with no picture of the scene.")
+    ] = False,
 ) -> None:
     """Rebuild a report from run folders, or compare campaigns with the first one's base."""
     from rich.console import Console
 
-    from polsweep.reporting.report import write_report
+    from polsweep.reporting.report import write_brief, write_report
     from polsweep.reporting.results import Results, side_by_side
     from polsweep.reporting.terminal import print_summary
     from polsweep.storage import place_of
 
     first, *others = map(place_of, folders)
     results = side_by_side([first, *others]) if others else Results.read(first)
-    target = place_of(out or ("comparison" if others else first / "report"))
-    print_summary(results, write_report(results, target, umap), target, Console(highlight=False))
+    target = place_of(out or ("comparison" + "-brief" * brief if others else first / ("brief" if brief else "report")))
+    tables = write_brief(results, target) if brief else write_report(results, target, umap)
+    print_summary(results, tables, target / ("README.md" if brief else "index.html"), Console(highlight=False))
 
 
 @commands.command()

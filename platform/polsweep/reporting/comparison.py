@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from polsweep.reporting.printed import Printed
+from polsweep.reporting.manifest import BASE, arm_title
+from polsweep.reporting.printed import Printed, budget
 from polsweep.reporting.published import Published
 from polsweep.reporting.results import Results
 from polsweep.reporting.wording import label, listed, number, setting
@@ -23,7 +24,15 @@ _COST_LABELS = {
 
 def _quoted(results: Results) -> Published | None:
     given = results.manifest.job.get("published")
-    return Published.model_validate(given) if given else None
+    if not given:
+        return None
+    # A job that extends a paper's may have named its base since.
+    titles = {arm_title(BASE, protocol): base.title for protocol, base in results.manifest.bases().items()}
+
+    def renamed(section: dict[str, Any]) -> dict[str, Any]:
+        return section | {"arms": [titles.get(arm, arm) for arm in section.get("arms", ())]}
+
+    return Published.model_validate(renamed(given) | {"unsound": list(map(renamed, given.get("unsound", ())))})
 
 
 def _ours(name: str, summary: dict[Any, Any], recalls: pd.Series) -> Any:
@@ -112,9 +121,8 @@ def printed_tables(results: Results, table: pd.DataFrame) -> Iterator[Printed]:
         ]
         for title, shown in arms.items()
     ]
-    caption = f"Each of our figures, then that of {published.source}." + " ‡ Known to be unsound." * bool(
-        published.unsound
-    )
+    caption = f"Each of our figures, then that of {published.source}.{budget(results)}"
+    caption += " ‡ Known to be unsound." * bool(published.unsound)
     yield Printed("published", "published", caption, ["Arm", *header, "Flags"], body, (0, len(header) + 1))
     first = results.showcase()
     known = {f"class_{entry['value']}": entry["name"] for entry in (first.config["classes"] if first else ())}
@@ -124,5 +132,5 @@ def printed_tables(results: Results, table: pd.DataFrame) -> Iterator[Printed]:
         for name in published.rows
         if name in known and name in set(table["metric"])
     ]
-    caption = f"Test accuracy of each class (%), with that of {published.source} in brackets."
+    caption = f"Test accuracy of each class (%), with that of {published.source} in brackets.{budget(results)}"
     yield Printed("published-classes", "published", caption, ["Class", *arms.values()], body)

@@ -27,7 +27,8 @@ def findings(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
         model, seeds = results.finished(base)[0].settings["model.name"], f"{row['runs']} seed{'s' * (row['runs'] > 1)}"
         opening = "" if protocol == MAIN else f"Under {protocol}: "
         score = f"{label(metric)} of {mean_and_spread(row, metric)}"
-        sentences.append(f"{opening}{model} ({base.name}) has a {score} over {seeds}, on {_SPLITS[leaks[0]['kind']]}.")
+        subject = model if base.name == model else f"{model} ({base.name})"
+        sentences.append(f"{opening}{subject} has a {score} over {seeds}, on {_SPLITS[leaks[0]['kind']]}.")
         sentences.append(_leak_sentence(leaks[0], _rows(tables["summary"], protocol, "nearest-label")))
         if protocol == MAIN and manifest.trials:
             chosen = ", ".join(f"{key} = {setting(value)}" for key, value in base.changes.items())
@@ -52,7 +53,8 @@ def findings(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
 def _leak_sentence(leak: dict[Any, Any], nearest: list[dict[Any, Any]]) -> str:
     if pd.isna(leak["overlap"]):
         return "The patches' positions are unknown, so their overlap with training patches could not be measured."
-    distance = f"the median distance to training data is {leak['median_distance']:.0f} pixels"
+    pixels = f"{leak['median_distance']:.0f}"
+    distance = f"the median distance to training data is {pixels} pixel{'s' * (pixels != '1')}"
     overlap = "No test patch overlaps" if leak["overlap"] == 0 else f"{leak['overlap']:.1f}% of test patches overlap"
     sentence = f"{overlap} a training patch; {distance}."
     if nearest and nearest[0]["runs"]:

@@ -31,6 +31,17 @@ def _test_of(record: Record) -> str:
     return repr([split, record.config["checksums"].get("mask"), tiles])
 
 
+def incomparable(runs: list[Record], metric: str) -> str | None:
+    """Why these runs' test scores are not of the same thing, if they are not."""
+    if len({record.config["ground"] for record in runs}) > 1:
+        return "it has another scene or other labels"
+    if len({_test_of(record) for record in runs}) > 1:
+        return "it is tested on other data, since its split (or the split's buffer) or its tiles differ"
+    if metric == "mse" and len({str(record.settings.get("data.amplitude_range")) for record in runs}) > 1:
+        return "its amplitude range puts its MSE on another scale"
+    return None
+
+
 def _obstacle(results: Results, arm: Arm, base: Arm, pairs: list[tuple[Record, Record]]) -> str | None:
     """Why the arm cannot be judged, if it cannot."""
     runs = results.runs(arm) + results.runs(base)
@@ -40,12 +51,8 @@ def _obstacle(results: Results, arm: Arm, base: Arm, pairs: list[tuple[Record, R
             return f"{count} of its or the base's runs {'are ' * (status == 'unfinished')}{status}"
     if any(record.cut_short for record in runs):
         return "a time limit cut its or the base's runs short"
-    if len({record.config["ground"] for record in runs}) > 1:
-        return "it has another scene or other labels"
-    if len({_test_of(record) for record in runs}) > 1:
-        return "it is tested on other data, since its split (or the split's buffer) or its tiles differ"
-    if results.metric == "mse" and len({str(record.settings.get("data.amplitude_range")) for record in runs}) > 1:
-        return "its amplitude range puts its MSE on another scale"
+    if difference := incomparable(runs, results.metric):
+        return difference
     if len(pairs) < 2:
         return "one seed cannot show how much results vary" if pairs else "it shares no seed with the base"
     if any(len(record.result.by_cell["group"]) < 2 for record in runs if record.result and record.result.by_cell):
@@ -59,7 +66,7 @@ def effect_rows(results: Results) -> list[dict[str, Any]]:
     for arm in results.manifest.arms:
         base = bases.get(arm.protocol)
         # Beaten finalists are no ablation: they were picked for being like the base.
-        if base is None or arm is base or (arm.stage == "confirm" and not arm.name.endswith("base")):
+        if base is None or arm is base or arm.is_finalist:
             continue
         by_seed = {record.seed: record for record in results.finished(base)}
         pairs = [(record, by_seed[record.seed]) for record in results.finished(arm) if record.seed in by_seed]

@@ -26,14 +26,14 @@ def as_csv(table: pd.DataFrame) -> str:
 
 def as_markdown(table: Printed) -> str:
     def line(cells: list[str]) -> str:
-        return "| " + " | ".join(map(_markdown_text, cells)) + " |\n"
+        return "| " + " | ".join(map(markdown_text, cells)) + " |\n"
 
     rule = "|" + "".join(":--|" if column in table.text else "--:|" for column in range(len(table.header))) + "\n"
-    return f"{_markdown_text(table.caption)}\n\n{line(table.header)}{rule}{''.join(map(line, table.rows))}"
+    return f"{markdown_text(table.caption)}\n\n{line(table.header)}{rule}{''.join(map(line, table.rows))}"
 
 
-def _markdown_text(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>|&~$]", r"\\\g<0>", " ".join(text.splitlines()))
+def markdown_text(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|&~$#]", r"\\\g<0>", " ".join(text.splitlines()))
 
 
 def _latex_text(text: str) -> str:

@@ -1,5 +1,6 @@
 """`campaign.json`: the role of each run in a campaign. A run folder that it does not name is in no table."""
 
+import re
 import uuid
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
@@ -9,6 +10,12 @@ from polsweep.storage import Place, read_json, write_json
 
 MANIFEST_FILE = "campaign.json"
 BASE, MAIN = "base", "main"
+TO_REPEAT = "To repeat it"
+
+
+def arm_title(name: str, protocol: str) -> str:
+    """An arm's name with its protocol, unless that is the main one."""
+    return name if protocol == MAIN else f"{name} [{protocol}]"
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,12 @@ class Arm:
 
     @property
     def title(self) -> str:
-        return self.name if self.protocol == MAIN else f"{self.name} [{self.protocol}]"
+        return arm_title(self.name, self.protocol)
+
+    @property
+    def is_finalist(self) -> bool:
+        """Of a search, and not chosen as the base. In a comparison, its campaign's name comes first."""
+        return self.stage == "confirm" and bool(re.search(r"(^|: )trial-\d+$", self.name))
 
 
 @dataclass(frozen=True)
@@ -97,5 +109,5 @@ class Manifest:
         return {
             name: first[name]
             for name in dict.fromkeys(arm.protocol for arm in self.arms)
-            if first[name].name.endswith(BASE)
+            if first[name].stage != "control" and not first[name].is_finalist
         }

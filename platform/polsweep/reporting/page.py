@@ -3,7 +3,8 @@
 import base64
 import io
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.resources import files
 from itertools import chain
@@ -21,6 +22,8 @@ from polsweep.reporting.results import Results
 
 _PRINT_DPI, _PICTURE_DPI, _SCREEN_DPI = 300, 170, 115
 
+Sections = dict[str, Iterable[Printed | Plot]]
+
 
 @dataclass(frozen=True)
 class _Picture:
@@ -30,8 +33,8 @@ class _Picture:
     width: int
 
 
-def _sections(results: Results, tables: dict[str, pd.DataFrame], umap: bool) -> dict[str, Iterable[Printed | Plot]]:
-    summary, effects, run = tables["summary"], tables["effects"], results.showcase()
+def score_sections(results: Results, tables: dict[str, pd.DataFrame]) -> Sections:
+    summary, effects = tables["summary"], tables["effects"]
     return {
         "Beside the paper": comparison.printed_tables(results, tables["published"]),
         "Results": [
@@ -47,10 +50,28 @@ def _sections(results: Results, tables: dict[str, pd.DataFrame], umap: bool) -> 
             [printed.trials(results, tables["trials"]), printed.importance(tables["importance"])],
         ),
         "Training": chain(arms.curves(results, tables["epochs"]), [printed.troubles(tables["runs"])]),
+    }
+
+
+def _picture_sections(results: Results, umap: bool) -> Sections:
+    run = results.showcase()
+    return {
         "Maps and errors": chain(classes.confusions(results), classes.maps(results)),
         "Reconstruction": reconstruction.reconstructions(run) if run else (),
         "Inside the model": chain(insides.kan_curves(run), insides.latents(run, umap)) if run else (),
     }
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
+    # A glyph that the font lacks, in a user's names, is no reason for a warning.
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):
+        yield
+
+
+def as_png(plot: Plot, dpi: int) -> bytes:
+    plot.figure.savefig(png := io.BytesIO(), format="png", dpi=dpi, pil_kwargs={"compress_level": 3})
+    return png.getvalue()
 
 
 def _saved(item: Printed | Plot, contents: dict[str, bytes]) -> Printed | _Picture:
@@ -58,23 +79,21 @@ def _saved(item: Printed | Plot, contents: dict[str, bytes]) -> Printed | _Pictu
         contents[f"tables/{item.name}.md"] = as_markdown(item).encode()
         contents[f"tables/{item.name}.tex"] = as_latex(item).encode()
         return item
-    png, pdf = io.BytesIO(), io.BytesIO()
-    item.figure.savefig(png, format="png", dpi=_PICTURE_DPI, pil_kwargs={"compress_level": 3})
+    png, pdf = as_png(item, _PICTURE_DPI), io.BytesIO()
     item.figure.set_layout_engine("none")  # Laying out is the slow part, and is done.
     item.figure.savefig(pdf, format="pdf", dpi=_PRINT_DPI, metadata={"CreationDate": None})
-    contents |= {f"figures/{item.name}.png": png.getvalue(), f"figures/{item.name}.pdf": pdf.getvalue()}
+    contents |= {f"figures/{item.name}.png": png, f"figures/{item.name}.pdf": pdf.getvalue()}
     width = round(_SCREEN_DPI * item.figure.get_figwidth())
-    return _Picture(item.name, item.caption, base64.b64encode(png.getvalue()).decode(), width)
+    return _Picture(item.name, item.caption, base64.b64encode(png).decode(), width)
 
 
 def page_files(results: Results, tables: dict[str, pd.DataFrame], umap: bool) -> dict[str, bytes]:
     """The content of each file, by its path in the report."""
     contents: dict[str, bytes] = {}
-    # A glyph that the font lacks, in a user's names, is no reason for a warning.
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):
+    with drawing():
         sections = {
             heading: [_saved(item, contents) for item in items if isinstance(item, Plot) or item.rows]
-            for heading, items in _sections(results, tables, umap).items()
+            for heading, items in (score_sections(results, tables) | _picture_sections(results, umap)).items()
         }
     checksums = dict.fromkeys(pair for record in results.records for pair in record.config["checksums"].items())
     provenance = {f"SHA-256 {number} ({kind})": value for number, (kind, value) in enumerate(checksums, 1)}

@@ -8,10 +8,10 @@ import pandas as pd
 from polsweep.reporting.manifest import MAIN
 from polsweep.reporting.results import Results
 from polsweep.reporting.statistics import LEVEL
-from polsweep.reporting.wording import label, mean_and_spread, number, setting, title
+from polsweep.reporting.wording import label, listed, mean_and_spread, number, setting, title
 from polsweep.training.objectives import AT_THE_END, EACH_EPOCH
 
-_MOST_CLASS_COLUMNS, _MOST_TRIALS = 10, 20
+_MOST_CLASS_COLUMNS, _MOST_TRIALS = 16, 20
 
 
 @dataclass(frozen=True)
@@ -30,13 +30,26 @@ def _marked(row: dict[Any, Any]) -> str:
     return title(row) + " †" * bool(row["cut_short"]) + (f" (= {row['same_as']})" if pd.notna(row["same_as"]) else "")
 
 
-def _limits(results: Results, summary: pd.DataFrame) -> str:
+def _span(counts: set[int]) -> str:
+    return " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
+
+
+def budget(results: Results, protocol: str | None = None) -> str:
     """For a caption, so that a table that is copied alone still says it."""
-    sizes = sorted({run.config["items"]["test"] for run in results.records if run.subsampled and run.shows("test")})
-    counts = " to ".join(f"{size:,}" for size in dict.fromkeys(sizes[:1] + sizes[-1:]))
+    runs = [run for run in results.records if run.shows("test") and protocol in (None, run.arm.protocol)]
     items = {"pixel": "pixels", "image": "patches"}.get(results.manifest.task, "tiles")
-    sampled = f" Tested on a seeded subsample of {counts} {items}." * bool(sizes)
-    return sampled + " † Cut short by a time limit." * bool(summary["cut_short"].any())
+    text = ""
+    if epochs := {run.settings["train.epochs"] for run in runs if "train.epochs" in run.settings}:
+        text += f" The budget is {_span(epochs)} epoch{'s' * (epochs != {1})}."
+    if sizes := {run.config["items"]["test"] for run in runs if run.subsampled}:
+        sampled = dict.fromkeys(run.arm.title for run in runs if run.subsampled)
+        which = "" if all(run.subsampled for run in runs) else f" in the case of {listed(sampled)}"
+        text += f" Tested on a seeded subsample of {_span(sizes)} {items}{which}."
+    return text
+
+
+def _limits(results: Results, summary: pd.DataFrame) -> str:
+    return budget(results) + " † Cut short by a time limit." * bool(summary["cut_short"].any())
 
 
 def _count(value: Any) -> str:
@@ -47,13 +60,17 @@ def scores(results: Results, summary: pd.DataFrame) -> Printed:
     task = results.manifest.task
     names = [name for name in EACH_EPOCH[task] + AT_THE_END[task] if name != "loss"]
     names = names[:1] + [name for name in names[1:] if summary[f"test_{name}_mean"].notna().any()]
+    rivals = [arm.protocol for arm in results.manifest.arms if arm.stage != "control" and not arm.is_finalist]
+    is_contest = len(rivals) > len(set(rivals))
     rows = [
-        [_marked(row), str(row["runs"]) + f" of {row['planned_runs']}" * (row["runs"] < row["planned_runs"])]
+        [_marked(row), *[_count(row["rank"])] * is_contest]
+        + [str(row["runs"]) + f" of {row['planned_runs']}" * (row["runs"] < row["planned_runs"])]
         + [mean_and_spread(row, f"test_{name}") for name in names]
         for row in summary.to_dict("records")
     ]
     caption = "Test scores: mean ± standard deviation over seeds." + _limits(results, summary)
-    return Printed("summary", "summary", caption, ["Arm", "Seeds", *map(label, names)], rows)
+    caption += " A rank orders the means of complete arms, whether or not they differ for real." * is_contest
+    return Printed("summary", "summary", caption, ["Arm", *["Rank"] * is_contest, "Seeds", *map(label, names)], rows)
 
 
 def costs(results: Results, summary: pd.DataFrame) -> Printed:
@@ -94,10 +111,11 @@ def effects(results: Results, table: pd.DataFrame) -> Printed:
         effect, low, high = (number(row[name], results.metric, signed=True) for name in ("effect", "low", "high"))
         interval = "–" if pd.isna(row["low"]) else f"{low} to {high}"
         rows.append([title(row), effect, interval, row["verdict"], row["note"] if pd.notna(row["note"]) else ""])
-    caption = (
-        f"Each arm minus its base in test {label(results.metric)}, paired by seed and split. The intervals allow for "
-        f"seeds and for spatial correlation, and all {table['low'].count()} hold together at {LEVEL:.0%}."
-    )
+    caption = f"Each arm minus its base in test {label(results.metric)}, paired by seed and split."
+    if count := table["low"].count():
+        caption += f" The intervals allow for seeds and for spatial correlation, and all {count} hold together"
+        caption += f" at {LEVEL:.0%}."
+    caption += budget(results)
     return Printed("effects", "effects", caption, ["Arm", "Effect", "Interval", "Verdict", "Note"], rows, (0, 3, 4))
 
 
@@ -142,8 +160,11 @@ def per_class(results: Results, tables: dict[str, pd.DataFrame]) -> list[Printed
             "Test accuracy of each class (%), as a mean over seeds" + f", under {protocol}" * (protocol != MAIN) + "."
         )
         caption += f" The first {len(shown)} of {len(arms)} arms." * (len(shown) < len(arms))
+        caption += budget(results, protocol)
+        headings = [arm.name + " †" * bool(summary.at[(protocol, arm.name), "cut_short"]) for arm in shown]
+        caption += " † Cut short by a time limit." * any(heading.endswith(" †") for heading in headings)
         name = "classes" + f"-{place}" * (place > 1)
-        printed.append(Printed(name, "classes", caption, ["Class", *(arm.name for arm in shown)], rows))
+        printed.append(Printed(name, "classes", caption, ["Class", *headings], rows))
     return printed
 
 

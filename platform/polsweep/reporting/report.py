@@ -19,26 +19,58 @@ _OWN_NAME = re.compile(r"((tables|figures)/)?[\w-]+\.\w+")
 def write_report(results: Results, folder: Place, umap: bool = False) -> dict[str, pd.DataFrame]:
     from polsweep.reporting.page import page_files
 
-    earlier = read_json(folder / _CONTENTS)
-    if earlier is None and folder.exists() and any(folder.iterdir()):
+    if not (folder / _CONTENTS).exists() and folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} holds files that are not a report's. Give an empty or new folder.")
+    _refuse_other_kind(folder, "README.md", "a brief")
     tables = build_tables(results)
-    files = {f"{name}.parquet": table.to_parquet(index=False) for name, table in tables.items()}
+    files = _as_parquet(tables)
     # With a byte-order mark, spreadsheets read the names as UTF-8.
     files |= {f"tables/{name}.csv": as_csv(table).encode("utf-8-sig") for name, table in tables.items()}
     if results.manifest.job:
         files["job.yaml"] = yaml.safe_dump(results.manifest.job, sort_keys=False, allow_unicode=True).encode()
-    stale = set(earlier["files"] if earlier else ())
-    _write(folder, files, stale)  # The tables first, so that no fault in a figure can cost them.
-    _write(folder, page := page_files(results, tables, umap), stale | files.keys())
-    for name in stale - files.keys() - page.keys():
-        if _OWN_NAME.fullmatch(name):
-            (folder / name).unlink(missing_ok=True)
-    write_json(folder / _CONTENTS, {"files": sorted(files.keys() | page.keys())})
+    _write(folder, files)  # The tables first, so that no fault in a figure can cost them.
+    _write(folder, page := page_files(results, tables, umap))
+    _keep_only(folder, files.keys() | page.keys())
     return tables
 
 
-def _write(folder: Place, files: dict[str, bytes], others: set[str]) -> None:
-    write_json(folder / _CONTENTS, {"files": sorted(others | files.keys())})
+def write_brief(results: Results, folder: Place) -> dict[str, pd.DataFrame]:
+    """The folder may hold other files, such as the job."""
+    from polsweep.reporting.brief import brief_files
+
+    _refuse_other_kind(folder, "index.html", "a full report")
+    tables = build_tables(results)
+    files = _as_parquet({name: table for name, table in tables.items() if len(table)}) | brief_files(results, tables)
+    _write(folder, files)
+    _keep_only(folder, set(files))
+    return tables
+
+
+def _refuse_other_kind(folder: Place, page: str, kind: str) -> None:
+    if page in _listed(folder):
+        raise InputError(f"{folder} holds {kind}, which this would remove. Give another folder.")
+
+
+def _as_parquet(tables: dict[str, pd.DataFrame]) -> dict[str, bytes]:
+    return {f"{name}.parquet": table.to_parquet(index=False) for name, table in tables.items()}
+
+
+def _listed(folder: Place) -> set[str]:
+    return set((read_json(folder / _CONTENTS) or {}).get("files", ()))
+
+
+def _write(folder: Place, files: dict[str, bytes]) -> None:
+    listed = _listed(folder)
+    for name in sorted(files.keys() - listed):
+        if (folder / name).exists():
+            raise InputError(f"The report would replace {folder / name}, which is not its own. Move that file away.")
+    write_json(folder / _CONTENTS, {"files": sorted(listed | files.keys())})
     for name, content in files.items():
         write_bytes(folder / name, content)
+
+
+def _keep_only(folder: Place, names: set[str]) -> None:
+    for name in _listed(folder) - names:
+        if _OWN_NAME.fullmatch(name):
+            (folder / name).unlink(missing_ok=True)
+    write_json(folder / _CONTENTS, {"files": sorted(names)})

@@ -10,6 +10,7 @@ from polsweep.reporting.comparison import published_rows
 from polsweep.reporting.effects import effect_rows
 from polsweep.reporting.importance import importances
 from polsweep.reporting.manifest import Arm
+from polsweep.reporting.ranks import arm_ranks
 from polsweep.reporting.records import Record
 from polsweep.reporting.results import Results
 from polsweep.reporting.standings import pareto_front, ranked
@@ -85,12 +86,12 @@ def _runs(results: Results) -> pd.DataFrame:
 
 def _summary(results: Results) -> pd.DataFrame:
     """Over each arm's finished runs."""
-    metrics, rows = _metrics(results), []
+    metrics, ranks, rows = _metrics(results), arm_ranks(results), []
     for arm in results.manifest.arms:
         runs = results.finished(arm)
         row = _arm_keys(arm) | {"changes": json.dumps(arm.changes), "same_as": arm.same_as, "runs": len(runs)}
         row |= {"planned_runs": len(arm.run_ids), "cut_short": sum(record.cut_short for record in runs)}
-        row["subsampled"] = any(record.subsampled for record in runs)
+        row |= {"subsampled": any(record.subsampled for record in runs), "rank": ranks.get((arm.protocol, arm.name))}
         for name in metrics:
             if values := [record.metrics[name] for record in runs if name in record.metrics]:
                 row |= {f"{name}_mean": np.mean(values), f"{name}_std": np.std(values, ddof=1) if values[1:] else None}
@@ -101,7 +102,7 @@ def _summary(results: Results) -> pd.DataFrame:
         rows.append(row)
     figures = {f"{name}_{statistic}": "float64" for name in metrics for statistic in ("mean", "std")}
     return _table(
-        rows, _ARM | _schema("changes same_as", "runs planned_runs cut_short", "epochs seconds") | _COSTS | figures
+        rows, _ARM | _schema("changes same_as", "runs planned_runs cut_short rank", "epochs seconds") | _COSTS | figures
     )
 
 

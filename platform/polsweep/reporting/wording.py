@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from polsweep.reporting.manifest import MAIN
+from polsweep.reporting.manifest import arm_title
 
 _NAMES = {
     "oa": "OA (%)",
@@ -56,8 +56,7 @@ def setting(value: Any) -> str:
 
 
 def title(row: Mapping[Any, Any]) -> str:
-    """An arm's name in a table's row, with its protocol unless that is the main one."""
-    return row["arm"] if row["protocol"] == MAIN else f"{row['arm']} [{row['protocol']}]"
+    return arm_title(row["arm"], row["protocol"])
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:

@@ -51,6 +51,10 @@ def _few(arms: list[Arm]) -> list[Arm]:
     return [arm for arm in arms if arm.stage != "control"][: len(COLOURS) - len(controls)] + controls
 
 
+def _left_out(arms: list[Arm]) -> str:
+    return f" Only {len(COLOURS)} of the {len(arms)} arms are drawn." * (len(arms) > len(COLOURS))
+
+
 def by_distance(results: Results, distances: pd.DataFrame) -> Iterator[Plot]:
     protocols = [name for name in results.manifest.bases() if (distances["protocol"] == name).any()][:6]
     if not protocols:
@@ -67,7 +71,8 @@ def by_distance(results: Results, distances: pd.DataFrame) -> Iterator[Plot]:
             (lines[arm.name],) = axis.plot(places, sums["total"] / sums["units"], style, color=colour)
         counts = distances[distances["protocol"] == protocol].groupby("distance")["units"].sum()
         ticks = [f"{names[start]}\n{count / counts.sum():.0%}" for start, count in counts.items()]
-        axis.set_xticks(np.searchsorted(DISTANCE_BINS, counts.index), ticks)
+        is_tight = len(protocols) > 1 and len(ticks) > 7
+        axis.set_xticks(np.searchsorted(DISTANCE_BINS, counts.index), ticks, fontsize=5.5 if is_tight else "medium")
         axis.set(
             xlabel="pixels to the nearest training data, and share of test data", ylabel=f"test {label(results.metric)}"
         )
@@ -76,11 +81,12 @@ def by_distance(results: Results, distances: pd.DataFrame) -> Iterator[Plot]:
     caption = (
         "Test score against the distance to training data. A score that worsens with distance may owe much to position."
     )
-    yield Plot("distance", caption, figure)
+    yield Plot("distance", caption + _left_out(results.distinct_arms(protocols[0])), figure)
 
 
 def curves(results: Results, epochs: pd.DataFrame) -> Iterator[Plot]:
-    arms = _few([arm for arm in results.distinct_arms(MAIN) if arm.stage != "control"])
+    trained = [arm for arm in results.distinct_arms(MAIN) if arm.stage != "control"]
+    arms = _few(trained)
     rows = epochs[epochs["run_id"].isin([run_id for arm in arms for run_id in arm.run_ids])]
     if entropies := [name for name in rows.columns if name.startswith("entropy_")]:
         rows = rows.assign(entropy=rows[entropies].mean(axis=1))
@@ -101,4 +107,4 @@ def curves(results: Results, epochs: pd.DataFrame) -> Iterator[Plot]:
         axis.set(xlabel="epoch", ylabel=wanted[column], yscale="log" if is_log else "linear")
         axis.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     legend(figure, list(lines), list(lines.values()))
-    yield Plot("learning", "Learning curves: the mean over seeds, and their range.", figure)
+    yield Plot("learning", "Learning curves: the mean over seeds, and their range." + _left_out(trained), figure)
