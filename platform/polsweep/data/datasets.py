@@ -215,6 +215,16 @@ _ALL = (
         "and put its folders Chicago, Houston and Sao Paulo in {folder}.",
         is_collection=True,
     ),
+    Dataset(
+        name="s1-patches",
+        description="2,550 Sentinel-1 HH patches of 64 × 64, uncalibrated; 8 classes",
+        credit="Imagery: Copernicus Sentinel-1. Patches and labels: Huang, Datcu, Pan and Lei (2020).",
+        folder_name="s1-patches",
+        scene=".",
+        how_to_get="Download https://github.com/Alien9427/DSN at commit d4923eb, "
+        "and put the class folders of its data/slc_data in {folder}.",
+        is_collection=True,
+    ),
 )
 
 DATASETS = {dataset.name: dataset for dataset in _ALL}
