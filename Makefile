@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: install demo test test-slow test-cluster lint
+STUDIES := $(patsubst %/job.yaml,%,$(wildcard reports/*/job.yaml))
+
+.PHONY: $(STUDIES) install demo test test-slow test-cluster lint
 
 install: .venv/.installed
 
@@ -17,6 +19,14 @@ install: .venv/.installed
 
 demo: install
 	$(BIN)/polsweep run quickstart
+
+# `make reports/best` repeats that study. One with several tasks has a folder for each further job.
+$(STUDIES): install
+	set -e; for job in $(wildcard $@/job.yaml $@/*/job.yaml); do \
+	  folder=$${job%/job.yaml}; campaign=campaigns/$$(echo $${folder#reports/} | tr / -); \
+	  $(BIN)/polsweep run $$job --out $$campaign; \
+	  $(BIN)/polsweep report $$campaign --brief --out $$folder; \
+	done
 
 test: .venv/.installed-dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile

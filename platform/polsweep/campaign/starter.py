@@ -15,8 +15,8 @@ from polsweep.data.summary import summarise
 from polsweep.errors import InputError
 
 _TRAIN_PIXELS, _MAX_TRAIN_SHARE, _TEST_PIXELS = 2000, 0.3, 50_000
-# Below this side, the gaps that 16-pixel patches need between the parts of a split would take most of a scene.
-_SMALL_SCENE = 160
+# By the least side of a scene. In a smaller one, the gaps between the parts of a split would swallow whole classes.
+_PATCH_SIZES = {500: 31, 160: 15, 0: 7}
 
 _OPTIONAL_KEYS = {
     "labels": '  # labels: "labels.png"   # needed: a map of the scene\'s size, with 0 where there is no label',
@@ -26,7 +26,7 @@ _OPTIONAL_KEYS = {
 }
 
 _TEMPLATE = """\
-# Classifies the pixels of a {basis} scene of {height} × {width} with CV-CPKAN.
+# Classifies the pixels of a {basis} scene of {height} × {width} with the multiview ensemble.
 # Relative paths start at this file's folder. Running the job again does only what is missing.
 name: {name}
 task: pixel
@@ -41,18 +41,18 @@ split:
   kind: blocks
   train: {train:.2g}   # the share of each class's labelled pixels{test}
 
-model: {{name: cv-cpkan, grid_size: 5, kernel_size: 3}}
-train: {{epochs: 30, lr: 0.004, batch_size: 32, loss: poly}}
+model: {{name: multiview}}   # 'polsweep list models' has the others
+train: {{epochs: 40}}
 seeds: [0, 1, 2]
 
 # Search on validation scores, then run the finalists on every seed:
-# search: {{space: cv-cpkan, trials: 20, metric: val_oa}}
+# search: {{trials: 20, metric: val_oa}}
 
 # Compare variants of the best settings, on the same seeds and split:
 # ablate:
-#   one_at_a_time: {{data.normalize: [zscore]}}
+#   one_at_a_time: {{train.label_smoothing: [0]}}
 #   arms:
-#     real: {{model.domain: real}}
+#     cv-cpkan: {{model.name: cv-cpkan, data.patch_size: {cpkan_patch_size}}}
 """
 
 
@@ -71,11 +71,14 @@ def write_starter_job(source: SceneSource, path: Path, progress: Progress = iter
     labelled = sum(entry["count"] for entry in classes) or facts["valid_pixels"] or 1
     # A third or so of the pixels fall in the test region.
     is_large = labelled > 6 * _TEST_PIXELS
+    side = min(facts["height"], facts["width"])
+    patch_size = next(size for least, size in _PATCH_SIZES.items() if side >= least)
     text = _TEMPLATE.format(
         **{key: facts[key] for key in ("basis", "height", "width")},
         name=_flow(path.stem),
         data="\n".join(_data_lines(source, facts["classes"], path.absolute().parent)),
-        patch_size=8 if min(facts["height"], facts["width"]) < _SMALL_SCENE else 16,
+        patch_size=patch_size,
+        cpkan_patch_size=min(patch_size, 16),
         train=min(_TRAIN_PIXELS / labelled, _MAX_TRAIN_SHARE),
         test=f"\n  test: {_TEST_PIXELS / labelled:.2g}   # remove this to score all the test region" * is_large,
     )
