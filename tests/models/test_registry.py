@@ -8,6 +8,7 @@ import torch
 import polsweep
 from campaigns import TILES, TINY
 from polsweep.models.registry import MODELS
+from polsweep.nn.polyphase import set_temperature
 from polsweep.training.checkpoint import load_predictor
 from polsweep.training.losses import classification_loss, probabilities
 from polsweep.training.probes import flops
@@ -88,6 +89,16 @@ def test_shapes_and_finite_gradients_for_every_parameter(name, size, channels, c
         loss_of(name, output, patches, labels).backward()
         assert [key for key, each in model.named_parameters() if each.grad is None] == []
         assert all(each.grad.isfinite().all() for each in model.parameters())
+
+
+def test_no_two_gradients_share_memory(name):
+    """DDP writes each averaged gradient in place, so sharing would let the workers' weights drift apart."""
+    model, (patches, labels) = build(name), small_set()
+    set_temperature(model, 1e-9)  # Learned samplers then skip their backward pass.
+    if not MODELS[name].is_fitted:
+        loss_of(name, model(patches), patches, labels).backward()
+    places = [each.grad.data_ptr() for each in model.parameters() if each.grad is not None]
+    assert len(set(places)) == len(places)
 
 
 def test_learns_a_small_set(name):

@@ -100,7 +100,8 @@ class LearnedSampler(Sampler):
         blend = sharpened.exp() * (sharpened > _NEGLIGIBLE_LOGIT)
         if _is_saturated(blend):
             # No gradient would reach the scorer, so its backward pass is skipped. DDP still wants zeros from it.
-            blend = blend.detach() + 0 * sum(parameter.sum() for parameter in self.parameters())
+            # Each parameter needs its own: DDP writes the other workers' gradients over them.
+            blend = blend.detach() + sum((0 * parameter).sum() for parameter in self.parameters())
         if self.straight_through:
             return F.one_hot(self.projection.draw(noisy), 4) + (blend - blend.detach())
         return blend
