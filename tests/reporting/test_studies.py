@@ -85,7 +85,7 @@ def test_a_brief_lies_beside_the_job_and_keeps_text_as_text(study, tmp_path):
     pictures = set(re.findall(r'<img src="(.*?)"', page))
     assert pictures == {f"figures/{file.name}" for file in (tmp_path / "figures").iterdir()}
     assert "figures/effects.png" in pictures and not any("maps" in name for name in pictures)
-    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "runs.parquet"), study[1]["runs"])
+    assert (tmp_path / "runs.parquet").read_bytes() == (study[0] / "out/report/runs.parquet").read_bytes()
     assert not any(str(study[0]).encode() in file.read_bytes() for file in tmp_path.glob("*.*"))
     with pytest.raises(InputError, match="holds a brief"):
         write_report(Results.read(study[0] / "out"), tmp_path)

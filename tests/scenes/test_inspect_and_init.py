@@ -74,7 +74,7 @@ def test_init_writes_a_job_that_loads_the_same_data_after_a_move(polsweep, files
 def test_the_commented_lines_of_the_job_are_valid(polsweep, files):
     polsweep("init", files[0], "--out", "job.yaml")
     job = Path("job.yaml")
-    job.write_text(re.sub(r"(?m)^( *)# (?= *[a-z_]+:)", r"\1", job.read_text()))
+    job.write_text(re.sub(r"(?m)^( *)# (?= *[a-z_-]+:)", r"\1", job.read_text()))
     loaded = load_job(job)
     assert loaded.search.trials and loaded.ablate.arms and loaded.data.filter and loaded.data.labels
 
