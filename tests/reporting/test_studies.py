@@ -38,6 +38,11 @@ JOB = {
 }
 
 
+def is_stored_as(value, cell):
+    """Lists, and columns of mixed types, are stored as JSON."""
+    return cell == value or json.loads(cell) == value
+
+
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
@@ -123,7 +128,7 @@ def test_init_writes_the_recipe_that_won(tmp_path):
     keys = [key for key in winner.index if key.startswith(("model.", "train.", "data."))]
     assert len(keys) > 15
     for key in keys:
-        assert winner[key] == written[key] or json.loads(winner[key]) == written[key], key
+        assert is_stored_as(written[key], winner[key]), key
 
 
 @pytest.mark.parametrize("job", sorted(REPORTS.rglob("job.yaml")), ids=lambda job: job.parent.name)
@@ -135,4 +140,4 @@ def test_published_runs_are_those_that_their_job_plans_today(job):
         arm = None if run["arm"] == plan.job.base_under(run["protocol"]) else run["arm"]
         settings = plan.settings({} if run["stage"] == "control" else winner, arm, run["seed"], run["protocol"])
         for key, value in flatten(settings.used()).items():
-            assert run[key] == value or json.loads(run[key]) == value, (run["arm"], key)
+            assert is_stored_as(value, run[key]), (run["arm"], key)

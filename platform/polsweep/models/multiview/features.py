@@ -34,7 +34,10 @@ class Features(nn.Module):
         self.register_buffer("moments", torch.zeros(self.count + 1, self.count + 1, dtype=torch.float64))
 
     def plain(self, planes: Tensor) -> Tensor:
-        """(N, P + 1, ...) planes, ordered as by `as_real_channels`, to (N, count, ...) features."""
+        """(N, P + 1, ...) planes, ordered as by `as_real_channels`, to (N, count, ...) features.
+
+        Unlike `log_features`, it adds HH and VV, and clips a coherence's parts one by one.
+        """
         side, pairs = self.powers, self.powers * (self.powers - 1) // 2
         powers, real, imag, _ = planes.split([side, pairs, pairs, 1], 1)
         first, second = [0, 0, 1][:pairs], [1, 2, 2][:pairs]

@@ -12,6 +12,7 @@ from polsweep.models.multiview.features import Features, cell_means
 from polsweep.models.multiview.members import Convolution, Pooling
 from polsweep.models.multiview.options import MultiviewOptions, View
 from polsweep.models.options import Inputs
+from polsweep.nn.parts import as_real_channels
 
 # Whitening is fitted on means of this radius, in which classes differ by more than speckle does.
 _OBSERVED_RADIUS = 3
@@ -41,7 +42,8 @@ class Multiview(nn.Module):
     def planes(self, z: Tensor) -> Tensor:
         """Complex (N, C, H, W) to real (N, P + 1, H, W): the matrices' real numbers, then 1 where there is data."""
         powers = self.features.powers
-        return torch.cat([z.real, z.imag[:, powers:], has_data(z.real[:, :powers].movedim(1, -1)).movedim(-1, 1)], 1)
+        known = has_data(z.real[:, :powers].movedim(1, -1)).movedim(-1, 1)
+        return torch.cat([as_real_channels(z, powers), known], 1)
 
     def forward(self, z: Tensor, each_member: bool = False) -> Tensor:
         """With `each_member`, (N, classes, members) logits, so that each can learn from a loss of its own."""
