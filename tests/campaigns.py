@@ -28,6 +28,16 @@ TILES = {
     "model": {"width": 4, "depth": 2},
     "train": {"epochs": 3, "batch_size": 5, "lr": 0.01},
 }
+_ENCODER = {"width": 16, "depth": 1, "heads": 2}
+SMALL = {
+    "cv-cpkan": {"blocks": 1, "expansion": 1},
+    **dict.fromkeys(("resnet", "unet", "autoencoder"), TILES["model"]),
+    "haar-cnn": {"width": 2, "dropout": 0.1},
+    **{name: {"filters": 4, "head_width": 32} for name in ("cv-cnn-se", "sdf2net")},
+    **{name: _ENCODER | {"filters": 4, "head_width": 256} for name in ("hybrid-cvnet", "cv-msatvit")},
+    **dict.fromkeys(("vit", "cfat"), _ENCODER),
+    "vmamba": {"width": 8, "depth": 1, "state_size": 2},
+}
 USERS_MODEL = """
 import torch
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import polsweep
-from campaigns import TILES, TINY
+from campaigns import SMALL, TILES, TINY
 from polsweep.models.registry import MODELS
 from polsweep.nn.polyphase import set_temperature
 from polsweep.training.checkpoint import load_predictor
@@ -15,17 +15,6 @@ from polsweep.training.probes import flops
 from polsweep.training.settings import TrainSettings
 
 CLASSES = 3
-_ENCODER = {"width": 16, "depth": 1, "heads": 2}
-SMALL = {
-    "cv-cpkan": {"blocks": 1, "expansion": 1},
-    **dict.fromkeys(("resnet", "unet", "autoencoder"), TILES["model"]),
-    "haar-cnn": {"width": 2, "dropout": 0.1},
-    **{name: {"filters": 4, "head_width": 32} for name in ("cv-cnn-se", "sdf2net")},
-    **{name: _ENCODER | {"filters": 4, "head_width": 256} for name in ("hybrid-cvnet", "cv-msatvit")},
-    **dict.fromkeys(("vit", "cfat"), _ENCODER),
-    "vmamba": {"width": 8, "depth": 1, "state_size": 2},
-}
-
 pytestmark = pytest.mark.parametrize("name", MODELS)
 
 
