@@ -14,6 +14,7 @@ from polsweep.data.preprocessing import preprocess, read_by_tiles
 from polsweep.data.scene import Scene, has_data
 from polsweep.data.source import SceneSource
 from polsweep.errors import InputError
+from polsweep.polarimetry.bases import Pair
 
 __all__ = ["LabelClass", "LabelledScene", "load_labelled_scene"]
 
@@ -33,6 +34,8 @@ class LabelledScene:
     """Those with at least one valid pixel, in order of their numbers."""
     digest: str
     """SHA-256 of the pixels as stored, the preprocessing, the labels and the class numbers."""
+    pair: Pair | None = None
+    """The polarisations of dual-pol `values`, if they are known."""
 
 
 def load_labelled_scene(source: SceneSource, scattering: bool = False, with_labels: bool = True) -> LabelledScene:
@@ -54,7 +57,8 @@ def load_labelled_scene(source: SceneSource, scattering: bool = False, with_labe
         )
     if labels.max() == UNLABELLED:
         raise InputError("The scene has no valid pixel. Check 'crop' and 'mask'.")
-    return LabelledScene(values, scene.basis, scene.channels, labels, classes, _digest(opened, labels, classes))
+    digest = _digest(opened, labels, classes)
+    return LabelledScene(values, scene.basis, scene.channels, labels, classes, digest, scene.pair)
 
 
 def memory_allowance() -> float:
@@ -87,6 +91,8 @@ def _digest(opened: OpenedSource, labels: np.ndarray, classes: tuple[LabelClass,
     facts: list[object] = [scene.channels, scene.shape, source.preprocessing(), [entry.value for entry in classes]]
     if source.simulate:
         facts += [simulator.VERSION, source.simulate.model_dump(), [span.start for span in opened.window]]
+    if source.dual_pol and scene.pair and "-".join(scene.pair) != source.dual_pol:
+        facts.append(scene.pair)  # The same pixels give other matrices when their channels are swapped.
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
     digest.update(labels.astype("<i2").tobytes())
     for window in scene.tiles((256, 1024)):  # Fixed here, because the order of the bytes matters.

@@ -11,7 +11,7 @@ import numpy as np
 from polsweep.data.scene import NO_DATA, Scene, has_data, mark_no_data
 from polsweep.data.source import Preprocessing, SpeckleFilter
 from polsweep.errors import InputError
-from polsweep.polarimetry.bases import CHANNELS, Basis, DualPol
+from polsweep.polarimetry.bases import CHANNELS, Basis, DualPol, pair_of
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -46,14 +46,33 @@ def as_matrices(scene: Scene) -> Scene:
 
 
 def as_dual_pol(scene: Scene, pair: DualPol) -> Scene:
-    """C2 of two polarisations. A C2 scene does not say which it holds, so it is taken at the user's word."""
+    """Return the C2 of two polarisations, in the order that `pair` names them.
+
+    A C2 whose product does not say what it holds is taken at the user's word.
+    """
+    wanted = pair_of(pair.split("-"))
     if scene.polarisations == 4:
         from polsweep.polarimetry.matrices import t3_to_c2
 
-        return _converted(as_matrices(scene), "C2", partial(t3_to_c2, pair=pair))
-    if scene.basis == "S2" and "-".join(scene.channels) != pair:
-        raise InputError(f"{pair} is needed, and this scene has only {' and '.join(scene.channels)}.")
-    return as_matrices(scene)
+        return replace(_converted(as_matrices(scene), "C2", partial(t3_to_c2, pair=pair)), pair=wanted)
+    held = (pair_of(scene.channels) or scene.channels) if scene.basis == "S2" else scene.pair
+    if held and set(held) != set(pair.split("-")):
+        advice = " If its config.txt has the wrong PolarType, correct that." if scene.format == "PolSARpro" else ""
+        raise InputError(f"{pair} is needed, and this scene has only {' and '.join(held)}.{advice}")
+    scene = as_matrices(scene)
+    if held and held != wanted:
+        scene = swapped(scene)
+    return replace(scene, pair=wanted)
+
+
+def swapped(scene: Scene) -> Scene:
+    """Return a C2 scene with its two polarisations in the other order."""
+
+    def read_window(rows: slice, columns: slice) -> np.ndarray:
+        c11, c22, c12 = np.moveaxis(scene.read_window(rows, columns), -1, 0)
+        return np.stack([c22, c11, c12.conj()], axis=-1)
+
+    return replace(scene, read_window=read_window, pair=scene.pair and (scene.pair[1], scene.pair[0]))
 
 
 def _converted(scene: Scene, basis: Basis, convert: Callable[["Tensor"], "Tensor"]) -> Scene:

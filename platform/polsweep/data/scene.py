@@ -9,7 +9,7 @@ import numpy as np
 
 from polsweep.data.georeference import Georeference
 from polsweep.errors import InputError
-from polsweep.polarimetry.bases import CHANNELS, Basis
+from polsweep.polarimetry.bases import CHANNELS, Basis, Pair
 
 NO_DATA = np.complex64(complex(np.nan, np.nan))
 TILE_SHAPE = (256, 1024)
@@ -27,6 +27,8 @@ class Scene:
     """An S2 scene holds the polarisations that were measured (one, two or all four); the others hold packed matrices.
 
     `read_window` takes slices that lie inside the scene and returns a new array, as `read` describes it.
+    `pair` holds the polarisations of a dual-pol scene in the order of its channels (of C11 and C22), as `pair_of`
+    names them. It is None for other scenes, and for a stored C2 whose product does not say.
     """
 
     basis: Basis
@@ -36,6 +38,7 @@ class Scene:
     format: str = "array"
     files: tuple[Path, ...] = ()
     georeference: Callable[[], Georeference | None] = no_georeference
+    pair: Pair | None = None
 
     def __post_init__(self) -> None:
         height, width = self.shape

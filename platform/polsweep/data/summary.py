@@ -62,6 +62,7 @@ def _summarise_scene(opened: OpenedSource, quicklook: Path | None, progress: Pro
         "basis": scene.basis,
         "polarisations": scene.polarisations,
         "channels": list(scene.channels),
+        "pair": scene.pair and list(scene.pair),
         "valid_pixels": valid_pixels,
         "no_data_pixels": scene.shape[0] * scene.shape[1] - valid_pixels,
         "georeference": _describe_place(scene.georeference()),
@@ -94,6 +95,8 @@ def format_summary(facts: dict[str, Any]) -> str:
     if facts["kind"] == "patches":
         rows["Size"] = f"{facts['patches']:,} patches of {size}"
     else:
+        if facts["polarisations"] == 2:
+            rows["Pair"] = ", then ".join(facts["pair"]) if facts["pair"] else "not stated by the product"
         share, place = facts["no_data_pixels"] / (facts["height"] * facts["width"]), facts["georeference"]
         rows["No data"] = f"{facts['no_data_pixels']:,} pixels ({share:.1%})"
         rows["Position"] = "not georeferenced"

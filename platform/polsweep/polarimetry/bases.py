@@ -3,11 +3,13 @@
 A Hermitian matrix is *packed* along the last axis as its upper triangle, diagonal first. This module needs no torch.
 """
 
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Literal
 
 Basis = Literal["S2", "T3", "C3", "C2"]
 DualPol = Literal["HH-HV", "VV-VH", "HH-VV"]
+Pair = tuple[str, str]
 
 CHANNELS: dict[Basis, tuple[str, ...]] = {
     "S2": ("HH", "HV", "VH", "VV"),
@@ -21,6 +23,19 @@ MATRIX_SIZE = {1: 1, 3: 2, 6: 3}
 
 REFINED_LEE_GRIDS = {5: (3, 1), 7: (3, 2), 9: (5, 2), 11: (5, 3)}
 """Side and spacing of the refined Lee filter's nine subwindows, by window."""
+
+
+def pair_of(channels: Sequence[str]) -> Pair | None:
+    """Return the polarisations of two channels in their order, or None if they are no dual-pol pair.
+
+    Products disagree on whether the transmitted or the received polarisation is named first. So the cross-polar
+    channel is always called HV beside HH, and VH beside VV.
+    """
+    if len(channels) != 2 or len(set(channels) & set(CHANNELS["S2"])) != 2 or set(channels) == {"HV", "VH"}:
+        return None
+    cross = "HV" if "HH" in channels else "VH"
+    first, second = (name if name in ("HH", "VV") else cross for name in channels)
+    return first, second
 
 
 def packed_indices(size: int) -> tuple[list[int], list[int]]:

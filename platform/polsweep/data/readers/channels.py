@@ -11,7 +11,7 @@ from polsweep.data.georeference import Georeference
 from polsweep.data.readers.planes import Plane, join_parts, require_one_size
 from polsweep.data.scene import NO_DATA, Scene, mark_no_data, no_georeference
 from polsweep.errors import InputError
-from polsweep.polarimetry.bases import CHANNELS, Basis
+from polsweep.polarimetry.bases import CHANNELS, Basis, Pair, pair_of
 
 _ELEMENTS = {name: name for name in CHANNELS["S2"]} | {"S11": "HH", "S12": "HV", "S21": "VH", "S22": "VV"}
 _ELEMENTS |= {f"S{name}": name for name in CHANNELS["S2"]}
@@ -75,8 +75,12 @@ def assemble(
     format: str,
     georeference: Callable[[], Georeference | None] = no_georeference,
     mask: Plane | None = None,
+    pair: Pair | None = None,
 ) -> Scene:
-    """The scene that these planes make up. Where `mask` is zero or NaN, there is no data."""
+    """Return the scene that these planes make up.
+
+    Where `mask` is zero or NaN, there is no data. `pair` is what the product says of a C2's polarisations.
+    """
     by_channel: dict[Channel, Plane] = {}
     for named, plane in planes:
         # A complex plane is whole, even if its name happens to hold a word such as I or RE.
@@ -102,7 +106,8 @@ def assemble(
 
     files = tuple(dict.fromkeys(plane.file for plane in stored))
     channels = CHANNELS["S2"] if basis == "S2" and len(names) == 4 else names
-    return Scene(basis, channels, stored[0].shape, read_window, format, files, georeference)
+    pair = pair if basis == "C2" else pair_of(channels)
+    return Scene(basis, channels, stored[0].shape, read_window, format, files, georeference, pair)
 
 
 def _choose_basis(elements: set[str], where: Path) -> tuple[Basis, tuple[str, ...]]:

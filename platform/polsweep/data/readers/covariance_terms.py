@@ -10,13 +10,22 @@ import numpy as np
 from polsweep.data.readers.channels import Channel
 from polsweep.data.readers.planes import Plane, require_one_size
 from polsweep.errors import InputError
-from polsweep.polarimetry.bases import packed_indices
+from polsweep.polarimetry.bases import Pair, packed_indices, pair_of
+
+
+def _measured(terms: Mapping[str, Plane]) -> list[str]:
+    return [name for name in ("HH", "VV", "HV", "VH") if name * 2 in terms]
+
+
+def pair_of_terms(terms: Mapping[str, Plane]) -> Pair | None:
+    """Return the polarisations of the C2 that `covariance_planes` makes of these terms."""
+    return pair_of(_measured(terms))
 
 
 def covariance_planes(terms: Mapping[str, Plane], where: Path) -> list[tuple[Channel, Plane]]:
     """C3 of the vector (HH, √2·X, VV), with X the mean of the cross-polar channels at hand; or C2, co-polar first."""
     require_one_size(list(terms.values()))
-    measured = [name for name in ("HH", "VV", "HV", "VH") if name * 2 in terms]
+    measured = _measured(terms)
     cross = [name for name in measured if name in ("HV", "VH")]
     if len(measured) < 2:
         raise InputError(f"{where} holds only {', '.join(terms)}. polsweep needs a dual-pol or quad-pol covariance.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from polsweep.data.georeference import ControlPoint, Georeference, spread_indices
 from polsweep.data.readers.channels import Channel, assemble
-from polsweep.data.readers.covariance_terms import covariance_planes
+from polsweep.data.readers.covariance_terms import covariance_planes, pair_of_terms
 from polsweep.data.readers.planes import Plane, as_numbers, is_complex_dtype, reading
 from polsweep.data.scene import Scene
 from polsweep.errors import InputError, suggest
@@ -48,7 +48,7 @@ def _open_gcov(group: Any, file: Path) -> Scene:
     across, down = float(x[1] - x[0]), float(y[1] - y[0])
     grid = (across, 0.0, float(x[0]) - across / 2, 0.0, down, float(y[0]) - down / 2)
     place = Georeference(f"EPSG:{int(group['projection'][()])}", grid)
-    return assemble(covariance_planes(terms, file), file, "NISAR GCOV", lambda: place, mask)
+    return assemble(covariance_planes(terms, file), file, "NISAR GCOV", lambda: place, mask, pair_of_terms(terms))
 
 
 def _listed(group: Any, key: str, file: Path) -> list[str]:

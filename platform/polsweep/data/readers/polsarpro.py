@@ -12,12 +12,13 @@ from polsweep.data.readers.planes import Plane, files_in, raw_plane
 from polsweep.data.readers.text import Fields, read_text
 from polsweep.data.scene import Scene, no_georeference
 from polsweep.errors import InputError
-from polsweep.polarimetry.bases import CHANNELS
+from polsweep.polarimetry.bases import CHANNELS, Pair
 
 # The whole name must match: PolSARpro leaves products such as T11_db.bin and T12_pha.bin in the same folder.
 _ELEMENT_FILE = re.compile(r"(s[12][12]|[hv][hv]|[tc][1-6][1-6])(_real|_imag)?\.(bin|img|dat)", re.IGNORECASE)
 _MASK_FILE = "mask_valid_pixels.bin"
 _SAMPLED_ROWS = 32
+_POLAR_TYPES = {"pp1": ("HH", "HV"), "pp2": ("VV", "VH"), "pp3": ("HH", "VV")}
 
 
 def is_element_file(path: Path) -> bool:
@@ -58,7 +59,7 @@ def open_polsarpro(folder: Path) -> Scene:
         )
     mapped = next((header for header in described if "map info" in header.fields), described[0] if described else None)
     georeference = mapped.georeference if mapped else no_georeference
-    return assemble(planes_in(order), folder, "PolSARpro", georeference, mask)
+    return assemble(planes_in(order), folder, "PolSARpro", georeference, mask, _stated_pair(config, described))
 
 
 def _header_file(path: Path, files: dict[str, Path]) -> Path | None:
@@ -70,6 +71,18 @@ def _header_file(path: Path, files: dict[str, Path]) -> Path | None:
 def _read_config(file: Path) -> Fields:
     """Each name is followed by its value; taking every pair of neighbours skips rules, blank lines and titles."""
     return Fields(file, pairwise(re.findall(r"[^\s=:]+", read_text(file))))
+
+
+def _stated_pair(config: Fields | None, headers: list[Header]) -> Pair | None:
+    """Return the polarisations that PolarType stands for.
+
+    polsartools writes pp1 whatever they are. Its headers are GDAL's, whose description is the file's own name.
+    """
+    polar_type = config.text("PolarType").lower() if config and "PolarType" in config else ""
+    descriptions = [header.fields.text("description") for header in headers if "description" in header.fields]
+    if polar_type == "pp1" and any(text.strip("{} ").lower().endswith(".bin") for text in descriptions):
+        return None
+    return _POLAR_TYPES.get(polar_type)
 
 
 def _agreed_shape(folder: Path, config: Fields | None, headers: list[Header]) -> tuple[tuple[int, int], str]:
