@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from unittest.mock import patch
 
 import numpy as np
+import torch
 from rich.console import Console
 
 from polsweep.campaign.loading import load_job
@@ -80,8 +81,9 @@ def write_patches(folder, per_class=24, size=16):
     return folder
 
 
-def start_run(folder, changes=(), base=TINY, test=True):
-    order = OrderBook(folder).order(RunSettings(**assign(base, dict(changes))), test)
+def start_run(folder, changes=(), base=TINY, test=True, workers=1):
+    workers = torch.distributed.get_world_size() if torch.distributed.is_initialized() else workers
+    order = OrderBook(folder, workers).order(RunSettings(**assign(base, dict(changes))), test)
     return Run(order.settings, order.assignment, order.folder, test)
 
 

@@ -54,7 +54,7 @@ def two_workers(tmp_path_factory):
 
         def train(*arguments):
             on_both(TRAIN, path=sys.path, arguments=arguments)
-            return start_run(*arguments)
+            return start_run(*arguments, workers=2)
 
         on_both(JOIN, file=str(tmp_path_factory.mktemp("ddp") / "rendezvous"))
         yield train

@@ -43,6 +43,13 @@ class BucketPath:
         return str(self).rpartition("/")[2]
 
     @property
+    def parent(self) -> Self:
+        if self.inner:
+            return replace(self, inner=self.inner.rpartition("/")[0])
+        address, mark, options = self.url.partition("?")
+        return replace(self, url=address.rstrip("/").rpartition("/")[0] + mark + options)
+
+    @property
     def _store(self) -> Any:
         return _connect(self.url)[0]
 

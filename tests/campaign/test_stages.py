@@ -32,7 +32,7 @@ def copy(finished, tmp_path):
 
 def test_a_study_keeps_its_name(finished):
     names = [folder.name for folder in (finished[0] / "out/searches").iterdir()]
-    assert names == ["d95dc4bed31e5a9c"], (
+    assert names == ["cf23f20d4b39a99f"], (
         "Stored searches would start again. Leave a new setting out while it is unset."
     )
 
@@ -100,11 +100,13 @@ def test_a_small_space_is_used_up_without_repeats(tmp_path):
     assert run_job(tmp_path, changes)[1] == []
 
 
-def test_a_pruned_trial_is_continued_as_a_finalist(tmp_path):
-    tables, steps = run_job(tmp_path, {"search": {"space": SPACE, "trials": 4, "finalists": 4, "seed": 0}})
-    pruned = tables["trials"].query("status == 'pruned'")["run_id"].iloc[0]
-    assert tables["runs"].set_index("run_id").at[pruned, "status"] == "finished"
-    assert steps.count(pruned) == 3 + 1
+@pytest.mark.parametrize("share", [None, 0.05])
+def test_a_pruned_trial_is_continued_as_a_finalist(tmp_path, share):
+    search = {"space": SPACE, "trials": 4, "finalists": 4, "seed": 0}
+    tables, steps = run_job(tmp_path, {"search": search, "split.test": share})
+    assert "pruned" in set(tables["trials"]["status"])
+    assert tables["runs"].query("stage == 'confirm'")["status"].tolist() == ["finished"] * 4
+    assert len(steps) == 4 * (3 + 1) + len(tables["runs"].query("stage == 'control'"))
 
 
 def test_divergence_is_a_row_and_gets_no_verdict(tmp_path):

@@ -9,7 +9,8 @@ from polsweep.data.labels import read_integer_map
 from polsweep.data.layouts import PixelLayout
 from polsweep.data.patches import gather_patches
 from polsweep.data.source import SceneSource
-from polsweep.data.splits import SplitSettings, pixel_split
+from polsweep.data.splits import SplitSettings, pixel_split, tile_split
+from polsweep.training.controls import nearest_label
 from polsweep.training.settings import RunSettings
 
 
@@ -71,3 +72,47 @@ def test_flevoland_blocks_train_on_every_class_and_test_nearly_all(real_data):
     fixed = pixel_split(labels, mask, SplitSettings(kind="mask", path="m.png", train=0.01), 0)
     assert abs(len(fixed.train) - 2078) < 8
     assert (mask.ravel()[fixed.train] == 1).all()
+
+
+def skewed_regions(labels):
+    """Regions whose mix of classes is far from the scene's."""
+    chances = np.random.default_rng(0).random(labels.shape)
+    return np.where(chances < 0.2, 1, np.where((chances < 0.9) == (labels < 2), 2, 3))
+
+
+@given(st.integers(0, 999), st.floats(0.001, 0.1), st.sampled_from([None, 0.05, 0.5]))
+def test_samples_hold_each_class_in_its_share_of_the_region(seed, share, scale):
+    labels = fields(seed)
+    regions = skewed_regions(labels)
+    settings = SplitSettings(kind="mask", path="m.png", val=share, test=share, scale=scale, seed=seed)
+    split = pixel_split(labels, regions, settings, 0)
+    for region, pixels in ((2, split.val), (3, split.test)):
+        whole = np.bincount(labels[(regions == region) & (labels >= 0)], minlength=4)
+        assert len(pixels) == pytest.approx(share * (labels >= 0).sum() * (scale or 1), abs=1.5)
+        expected = len(pixels) * whole / whole.sum()
+        np.testing.assert_allclose(np.bincount(labels.ravel()[pixels], minlength=4), expected, atol=2)
+
+
+def test_a_sample_of_a_few_tiles_does_not_favour_rare_classes():
+    labels, regions = np.repeat([0, 1, 2, 0, 1, 2], [1, 1, 1, 36, 2, 2]), np.repeat([1, 3], [3, 40])
+    samples = [tile_split(labels, regions, SplitSettings(scale=0.1, seed=seed), 0).test for seed in range(400)]
+    assert np.mean(labels[np.concatenate(samples)] == 0) == pytest.approx(0.9, abs=0.03)
+
+
+def test_a_larger_test_sample_holds_the_smaller_one():
+    labels = fields(0)
+    small, large = (
+        pixel_split(labels, skewed_regions(labels), SplitSettings(test=share), 0).test for share in (0.02, 0.1)
+    )
+    assert set(small) < set(large)
+
+
+def test_a_tenth_of_flevoland_estimates_the_score_on_the_whole_test_region(real_data):
+    scene = load_labelled_scene(SceneSource(name="flevoland"))
+    scores = []
+    for share in (None, 0.1):
+        settings = SplitSettings(kind="blocks", train=0.01, val=share or 1, test=share, buffer=30)
+        split = pixel_split(scene.labels, PixelLayout(scene.labels).regions(settings, None), settings, 0)
+        parts = (split.val, split.test)
+        scores.append([np.mean(nearest_label(scene, split.train, part) == scene.labels.flat[part]) for part in parts])
+    np.testing.assert_allclose(*scores, atol=0.01)

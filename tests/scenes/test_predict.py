@@ -7,17 +7,24 @@ import pytest
 import rasterio
 import torch
 from PIL import Image
+from scipy.ndimage import uniform_filter
 
+from campaigns import start_run
 from polsweep.data.labelled import load_labelled_scene
 from polsweep.data.labels import index_classes, read_label_map
 from polsweep.data.layouts import PixelLayout
+from polsweep.data.scene import Scene
+from polsweep.data.simulator import simulate
+from polsweep.data.source import SceneSource, Simulation
 from polsweep.data.splits import Split
 from polsweep.errors import InputError
+from polsweep.polarimetry.bases import CHANNELS
 from polsweep.training.assignment import Assignment
 from polsweep.training.checkpoint import load_predictor
 from polsweep.training.folder import RunFolder
 from polsweep.training.loop import Run
 from polsweep.training.settings import RunSettings
+from polsweep.training.value_range import ValueRange, block_levels, sampled_levels
 from scenes import miniatures as m
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -112,9 +119,72 @@ def test_quad_pol_for_a_dual_pol_model_is_converted_once_the_pair_is_known(polsw
     with pytest.raises(InputError, match="HH-VV is needed, and this scene has only HH and HV"):
         polsweep("predict", run, m.geotiffs(tmp_path / "other", {"HH": S[..., 0], "HV": S[..., 1]}), "--out", "a.tif")
     predictor = load_predictor(run)
-    predictor.preprocessing = {}  # As if trained on a C2 folder.
+    predictor.preprocessing, predictor.pair = {}, None  # As if trained on a C2 folder.
     predictor.save(run / "model.pt")
     with pytest.raises(InputError, match="--dual-pol"):
         polsweep("predict", run, "T3", "--out", "quad.tif")
     polsweep("predict", run, "T3", "--dual-pol", "HH,VV", "--out", "quad.tif")
     np.testing.assert_array_equal(bands("quad.tif")[0], bands("dual.tif")[0])
+
+
+@pytest.fixture(scope="module")
+def dual_pol(tmp_path_factory):
+    """A model of HH and HV, trained on a C2 array that does not name them; that array; and its single-look channels."""
+    folder = tmp_path_factory.mktemp("dual")
+    scattering, numbers = simulate(Simulation(height=96, width=96, classes=8, basis="S2", field_size=24))
+    vector = scattering.read()
+    c2 = vector[..., :2, None] * vector[..., None, :2].conj()
+    data = {"labels": str(m.npy(folder / "gt.npy", numbers)), "patch_size": 4}
+    paths = m.npy(folder / "c2.npy", c2), m.geotiffs(folder / "named", {"HH": vector[..., 0], "HV": vector[..., 1]})
+    runs = [start_run(folder, {"data": data | {"path": str(path)}, "split.kind": "random"}) for path in paths]
+    for each in runs:
+        each.finish()
+    return runs[0].folder.path, runs[1].folder.path, c2, vector, numbers
+
+
+def test_a_scene_of_other_polarisations_is_refused_by_name(polsweep, dual_pol, tmp_path):
+    _, named, _, vector, _ = dual_pol
+    other = m.geotiffs(tmp_path / "other", {"HH": vector[..., 0], "VV": vector[..., 3]})
+    with pytest.raises(InputError, match=r"trained on HH-HV.*only HH and VV"):
+        polsweep("predict", named, other, "--out", "map.tif")
+    polsweep("predict", named, m.geotiffs(tmp_path / "quad", m.by_name(vector)), "--out", "quad.tif")
+    polsweep("predict", named, named.parents[1] / "named", "--out", "dual.tif")
+    assert np.mean(bands("quad.tif")[0] == bands("dual.tif")[0]) > 0.999
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message", "correction"),
+    [
+        (lambda c2: c2[..., ::-1, ::-1], "--swap-channels", ["--swap-channels"]),
+        (lambda c2: c2 * 1e4, r"gain of 0\.0001 ", ["--gain", "1e-4"]),
+        (lambda c2: c2 / 100, "--gain", ["--gain", "100"]),
+    ],
+)
+def test_a_scene_that_plainly_does_not_fit_is_refused_until_corrected(
+    polsweep, dual_pol, tmp_path, spoil, message, correction
+):
+    run, _, c2, _, _ = dual_pol
+    polsweep("predict", run, m.npy(tmp_path / "right_c2.npy", c2), "--out", "right.tif")
+    wrong = m.npy(tmp_path / "wrong_c2.npy", spoil(c2))
+    with pytest.raises(InputError, match=message):
+        polsweep("predict", run, wrong, "--out", "map.tif")
+    assert not (tmp_path / "map.tif").exists()
+    polsweep("predict", run, wrong, *correction, "--out", "map.tif")
+    assert np.mean(bands("map.tif")[0] == bands("right.tif")[0]) > 0.999
+    polsweep("predict", run, wrong, "--force", "--out", "map.tif")
+    assert np.mean(bands("map.tif")[0] == bands("right.tif")[0]) < 0.9
+
+
+@pytest.mark.parametrize("name", ["flevoland", "san-francisco"])
+def test_every_crop_of_a_real_training_scene_fits_and_the_scaled_scene_does_not(real_data, name):
+    values = load_labelled_scene(SceneSource(name=name)).values
+    known, generator = ValueRange.measure(values, "T3"), np.random.default_rng(0)
+    span = uniform_filter(np.nan_to_num(values[..., :3].real.sum(-1)), 32, mode="nearest")
+    corners = [np.maximum(np.unravel_index(pick(span), span.shape), 16) - 16 for pick in (np.argmin, np.argmax)]
+    for top, left in [*corners, *generator.integers(0, 700, (30, 2))]:
+        for side in (16, 32, 200):
+            crop = values[top : top + side, left : left + side]
+            known.check(block_levels(crop, "T3"), side**2, CHANNELS["T3"])
+    for gain in (1e-2, 1e2, 1e4):
+        with pytest.raises(InputError, match="not calibrated alike"):
+            known.check(sampled_levels(Scene.from_array(gain * values, "T3")), values[..., 0].size, CHANNELS["T3"])

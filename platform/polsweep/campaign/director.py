@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Generator, Iterator
-from dataclasses import replace
 from statistics import fmean
 from typing import TYPE_CHECKING
 
 from polsweep.campaign.changes import Changes
 from polsweep.campaign.orders import Order, OrderBook
 from polsweep.campaign.plan import Plan
+from polsweep.campaign.rescoring import TrainedRuns
 from polsweep.reporting.manifest import MAIN, Arm, Choice, Manifest, TrialRole
 from polsweep.storage import Place
 from polsweep.training.folder import RunFolder
@@ -24,8 +24,10 @@ class Director:
     def __init__(self, plan: Plan, book: OrderBook, manifest: Manifest, campaign: Place) -> None:
         self.plan, self.manifest = plan, manifest
         self._book, self._campaign = book, campaign
+        self._trained = TrainedRuns(campaign)
         self.active: dict[str, Order] = {}
         self.queue: deque[Order] = deque()
+        self._planned: set[str] = set()
         self._study: Study | None = None
         if search := plan.job.search:
             from polsweep.campaign import search as searching
@@ -46,6 +48,7 @@ class Director:
         if order is not None:
             if not order.test:
                 order.prepare_folder()
+            self._trained.start_from_twin(order)
             self.active[order.run_id] = order
             self._save()
         return order
@@ -92,47 +95,58 @@ class Director:
             yield self.queue.popleft() if self.queue else None
 
     def _confirm(self, study: str, finalists: list[TrialRole]) -> Generator[Order | None, None, Changes | None]:
-        orders = {role.run_id: self._add_arm(f"trial-{role.number}", "confirm", role.point, None) for role in finalists}
-        choice = self.manifest.choice
-        seeds = list(self.plan.seeds)
-        # A choice stands when seeds are added, so that they sharpen the ablation instead of moving its base.
-        if not (
-            choice and (choice.study, choice.finalists) == (study, sorted(orders)) and set(choice.seeds) <= set(seeds)
-        ):
-            if len(finalists) > 1:
-                yield from self._wait()
-            best = self._best(orders) if len(finalists) > 1 else next(iter(orders), None)
-            if best is None:
-                return None
-            # A failed run is tried again by the next command, and may then change the choice.
-            settled = len(finalists) == 1 or all(order.settled() for runs in orders.values() for order in runs)
-            choice = Choice(best, study, sorted(orders), seeds)
-            self.manifest.choice = choice if settled else replace(choice, finalists=[])
-        place = list(orders).index(choice.winner)
-        self.manifest.arms.insert(0, replace(self.manifest.arms.pop(place), name=self.plan.job.base_under(MAIN)))
-        orders[choice.winner][0].write_maps()
-        return finalists[place].point
+        """Choose among the finalists. The choice follows from the job alone, whatever the folder held before."""
+        seeds = self.plan.confirming_seeds
+        orders = {
+            role.run_id: self._add_arm(f"trial-{role.number}", "confirm", role.point, None, seeds=seeds)
+            for role in finalists
+        }
+        if len(finalists) > 1:
+            yield from self._wait()
+        best = self._best(orders) if len(finalists) > 1 else next(iter(orders), None)
+        if best is None:
+            return None
+        self.manifest.choice = Choice(best, study, sorted(orders), list(seeds))
+        place = list(orders).index(best)
+        point = finalists[place].point
+        del self.manifest.arms[place]
+        base = self._add_arm(self.plan.job.base_under(MAIN), "confirm", point, None)
+        self.manifest.arms.insert(0, self.manifest.arms.pop())
+        base[0].write_maps()
+        return point
 
     def _best(self, finalists: dict[str, list[Order]]) -> str | None:
         """The finalist with the most finished seeds and, among those, the best mean validation score."""
         objective, standings = self.plan.job.objectives[0], {}
         for name, orders in finalists.items():
-            if scores := [found[objective] for order in orders if (found := order.folder.objectives())]:
+            measured = [order.folder.objectives() or {} for order in orders]
+            if scores := [found[objective] for found in measured if objective in found]:
                 standings[name] = len(scores), sign(objective) * fmean(scores)
         return max(standings, key=standings.__getitem__, default=None)
 
-    def _add_arm(self, name: str, stage: str, point: Changes, arm: str | None, protocol: str = MAIN) -> list[Order]:
-        seeds = self.plan.seeds
-        orders = [self._book.order(self.plan.settings(point, arm, seed, protocol), test=True) for seed in seeds]
+    def _add_arm(
+        self,
+        name: str,
+        stage: str,
+        point: Changes,
+        arm: str | None,
+        protocol: str = MAIN,
+        seeds: tuple[int, ...] | None = None,
+    ) -> list[Order]:
+        settings = [self.plan.settings(point, arm, seed, protocol) for seed in seeds or self.plan.seeds]
+        orders = [self._book.order(each, test=True) for each in settings]
         run_ids = [order.run_id for order in orders]
-        twins = [other for other in self.manifest.arms if other.run_ids == run_ids]
         # An arm that equals a beaten finalist takes its place, and its runs.
-        beaten = [other for other in twins if other.is_finalist]
+        beaten = [other for other in self.manifest.arms if other.is_finalist and set(other.run_ids) <= set(run_ids)]
         self.manifest.arms = [other for other in self.manifest.arms if other not in beaten]
-        same_as = next((other.name for other in twins if other.protocol == protocol and other not in beaten), None)
+        twins = [other for other in self.manifest.arms if other.run_ids == run_ids]
+        same_as = next((other.name for other in twins if other.protocol == protocol), None)
         changes = point if arm is None else self.plan.arms.get(arm, {})
         self.manifest.arms.append(Arm(name, stage, changes, run_ids, protocol, same_as))
-        for order in [] if twins else orders:
+        for order in orders:
+            if order.run_id in self._planned:
+                continue
+            self._planned.add(order.run_id)
             order.prepare_folder()
             if not order.settled():
                 self.queue.append(order)

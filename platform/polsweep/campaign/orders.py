@@ -17,7 +17,7 @@ from polsweep.reporting.survey import scene_maps, survey
 from polsweep.storage import Place
 from polsweep.training.assignment import Assignment, Data, layout_of
 from polsweep.training.folder import RunFolder
-from polsweep.training.settings import RESULTS_VERSION, RunSettings
+from polsweep.training.settings import RunSettings
 from polsweep.user_code.loading import sources_of
 from polsweep.user_code.sources import Sources
 
@@ -68,6 +68,10 @@ class Order:
         """Write what a report needs to know of the run without its data."""
         self.folder.clear_failure()
         classes = [vars(entry) for entry in self.assignment.data.classes]
+        if self.folder.config().get("classes", classes) != classes and self.folder.model_file.exists():
+            from polsweep.training.checkpoint import restyle_classes
+
+            restyle_classes(self.folder.model_file, classes)
         facts = {"origin": self.settings.data.origin(), "ground": self.ground, "classes": classes}
         self.folder.write_config(json.loads(without_credentials(json.dumps(self.identity | facts))) | self.survey())
         # The model's come last, and so win where two files share a name.
@@ -82,8 +86,8 @@ class Order:
 class OrderBook:
     """Makes orders, reading each scene and drawing each split once."""
 
-    def __init__(self, campaign: Place) -> None:
-        self._runs = campaign / "runs"
+    def __init__(self, campaign: Place, workers: int = 1) -> None:
+        self._runs, self._workers = campaign / "runs", workers
         self._made: dict[tuple[Any, ...], Any] = {}
         self._steering: Order | None = None
         self._bytes = 0
@@ -94,6 +98,8 @@ class OrderBook:
 
     def order(self, settings: RunSettings, test: bool) -> Order:
         settings = settings.buffered(settings.reach)
+        if not test:
+            settings = settings.untested()
         if settings.split.buffer is not None and settings.split.buffer < settings.reach:
             raise InputError(f"Test data would leak. Set split.buffer to at least {settings.reach}.")
         # Each step's key extends the one before it.
@@ -108,19 +114,19 @@ class OrderBook:
         steering = self._steering if test else None
         key += (settings.seed, steering is None)
         assignment, withheld = self._once(key, _assign, settings, data, ground, layout, regions, steering)
-        versions = {"training": RESULTS_VERSION}
-        if not settings.control:
-            versions["model"] = settings.model_entry.results_version
         checksums = {"scene": data.digest, "mask": mask, "withheld": withheld}
         checksums |= {f"{role} code": sources_of(name).digest for role, name in settings.references.items()}
         identity = {
             "settings": settings.used(),
             "checksums": {name: value for name, value in checksums.items() if value},
-            "versions": versions,
+            "versions": settings.versions(test, is_distributed=self._workers > 1),
         }
-        return Order(
-            settings, identity, RunFolder(self._runs / fingerprint(identity)), test, assignment, layout, ground
-        )
+        folder = RunFolder(self._runs / fingerprint(identity))
+        # A stored run of several workers does not pass for one of a single worker where their versions differ.
+        if (versions := settings.versions(test, True)) != identity["versions"] and len(folder.seats()) > 1:
+            identity["versions"] = versions
+            folder = RunFolder(self._runs / fingerprint(identity))
+        return Order(settings, identity, folder, test, assignment, layout, ground)
 
     def _once(self, key: tuple[Any, ...], make: Any, *arguments: Any) -> Any:
         if key not in self._made:

@@ -14,6 +14,7 @@ from polsweep.reporting.manifest import BASE, MAIN, arm_title
 from polsweep.training.settings import CONTROLS, Recipe, RunSettings, with_defaults
 
 _FEWEST_SCALED_SEEDS, _FEWEST_SCALED_TRIALS = 2, 4
+_CONFIRMING_SEEDS = 3
 
 
 def _listed(changes: Changes) -> str:
@@ -25,13 +26,16 @@ class Plan:
         self.job, self.arms = job, job.ablate.expand()
         self.space = job.search.space if job.search else {}
         self.seeds = job.seeds[: max(math.ceil(job.scale * len(job.seeds)), _FEWEST_SCALED_SEEDS)]
+        # Further seeds then sharpen the ablation without moving its base.
+        self.confirming_seeds = tuple(sorted(self.seeds)[:_CONFIRMING_SEEDS])
         trials = job.search.trials if job.search else 0
         self.trials = min(max(math.ceil(job.scale * trials), _FEWEST_SCALED_TRIALS), trials)
         self.finalists = min(job.search.finalists, self.trials) if job.search else 1
         self.protocols: dict[str, Changes] = {MAIN: {}} | job.protocols
         self.most_arms = self.finalists - 1 + len(self.protocols) * (1 + len(self.arms))
         # Controls take a second, so they count neither against the limit nor for a share of the machine.
-        self.most_runs = self.trials + self.most_arms * len(self.seeds)
+        beaten = self.finalists - 1
+        self.most_runs = self.trials + (self.most_arms - beaten) * len(self.seeds) + beaten * len(self.confirming_seeds)
         if self.most_runs > MAX_RUNS:
             raise InputError(f"The job plans {self.most_runs:,} runs; the limit is {MAX_RUNS:,}. Split it in several.")
         self._written = {key: value for key, value in job.written().items() if key in Recipe.model_fields}
@@ -48,6 +52,7 @@ class Plan:
         # Patch size and filter add up to the footprint, so they are tried together under every arm and protocol.
         self.data_points = list(self._data_points())
         points = [point for point in corners.values() if self._is_single(point)] + self.data_points
+        self.extreme_points = points
         variants += [self._variant(*each) for each in product(points, [None, *self.arms], self.protocols)]
         self.variants = list(variants)
         variants += [each.model_copy(update={"control": name}) for each in variants for name in each.controls]

@@ -20,9 +20,12 @@ from polsweep.campaign.plan import Plan
 from polsweep.campaign.progress import Progress
 from polsweep.campaign.provenance import describe_machine
 from polsweep.errors import InputError, without_credentials
+from polsweep.phrases import percentage
 from polsweep.polarimetry.bases import CHANNELS
+from polsweep.reporting.leakage import leaks_more
 from polsweep.reporting.manifest import BASE, MAIN, MANIFEST_FILE, TO_REPEAT, Manifest
 from polsweep.reporting.results import Results
+from polsweep.reporting.survey import leakage
 from polsweep.reporting.wording import listed
 from polsweep.storage import Place, place_of
 from polsweep.tracking.follower import Follower
@@ -68,7 +71,7 @@ class Campaign:
         if address is None:
             # Only Ray knows the GPUs, so here there are as many as are asked for.
             place(plan, [Node(self.cpus, job.resources.workers)])
-        self.book = OrderBook(self.folder)
+        self.book = OrderBook(self.folder, job.resources.workers)
         trials = []
         if job.search:
             trials = [
@@ -93,6 +96,7 @@ class Campaign:
         lines = [f"Job      {job.name} ({job.task}), in {self.folder}"]
         for protocol in plan.protocols:
             lines += [f"Protocol {protocol}"] * bool(job.protocols) + _describe_data(self.orders[protocol, BASE][0])
+            lines += self._describe_leakier_arms(protocol)
         model = plan.base.used()["model"]["name"] + f", {plan.base.train.epochs} epochs" * (
             not job.model_entry.is_fitted
         )
@@ -109,6 +113,21 @@ class Campaign:
         count = f"at most {plan.most_runs}" if job.search else f"{len(orders)}, of which {done} are done,"
         machine = f"the cluster at {self.address}" if self.address else f"{self.cpus} CPUs"
         return [*lines, f"Runs     {count} with {job.resources.workers} worker(s) each, on {machine}"]
+
+    def _describe_leakier_arms(self, protocol: str) -> list[str]:
+        """Name each arm whose test patches overlap more than the base's, or may once the search has chosen."""
+        plan, base, lines = self.plan, self.orders[protocol, BASE][0], []
+        of_base = leakage(base.settings, base.assignment, base.layout)
+        for arm in [None, *plan.arms, *plan.controls(protocol)]:
+            order = self.orders[protocol, arm or BASE][0]
+            variants = [order.settings]
+            if plan.job.search and not order.settings.control and order.settings.split.kind != "blocks":
+                variants += [plan.settings(point, arm, order.settings.seed, protocol) for point in plan.extreme_points]
+            widest = max(variants, key=lambda settings: (settings.reach, settings.window))
+            if leaks_more(found := leakage(widest, order.assignment, order.layout), of_base):
+                condition = "" if widest is order.settings else ", if the search picks its widest patch"
+                lines.append(f"         {arm or BASE}{condition}: {_describe_overlap(found)}")
+        return lines
 
     def run(self, console: Console, command: str = "") -> tuple[Results, dict[str, "pd.DataFrame"]]:
         """Do what is missing. However that ends, the report and MLflow then show what the folder holds."""
@@ -174,14 +193,17 @@ def _try_users_code(orders: list[Order]) -> None:
             try_one_step(order.settings, order.assignment)
 
 
+def _describe_overlap(found: dict[str, float]) -> str:
+    text = f"{percentage(found['overlap'])} of test patches overlap a training patch"
+    return f"{text}, and {percentage(found['val_overlap'])} a validation patch" if "val_overlap" in found else text
+
+
 def _describe_data(order: Order) -> list[str]:
     data, split, found = order.assignment.data, order.settings.split, order.survey()
     size = f"{len(data.labels):,} patches" if data.labels.ndim != 2 else "×".join(map(str, data.labels.shape))
     parts = {"train": "training", "val": "validation", "test": "test"}
     counts = ", ".join(f"{found['items'][part]:,} {name}" for part, name in parts.items())
-    overlap = (
-        f"; {found['leakage']['overlap']:.1f}% of test patches overlap a training patch" if found["leakage"] else ""
-    )
+    overlap = f"; in the base, {_describe_overlap(found['leakage'])}" if found["leakage"] else ""
     return [
         f"Data     {size} of {' '.join(data.channels)}" + f", {len(data.classes)} classes" * bool(data.classes),
         f"Split    {split.kind}: {counts}{overlap}",

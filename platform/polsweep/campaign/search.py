@@ -69,20 +69,20 @@ class Study:
         """Tell the study what the trial's folder holds, and say whether the trial should train on."""
         if order.run_id not in self._open:
             return False
-        (trial, reported), is_trained = self._open[order.run_id], order.folder.result() is not None
+        (trial, reported), result = self._open[order.run_id], order.folder.result()
         history, _ = order.folder.training()
         for number in range(reported + 1, len(history) + 1) if self._watched else ():
             trial.report(score := self._score_so_far(order, history[:number]), number)
             self._open[order.run_id] = (trial, number)
-            if not (is_trained and number == len(history)) and trial.should_prune():
+            if not (result and number == len(history)) and trial.should_prune():
                 return self._close(order, TrialState.PRUNED, [score], number)
-        if not is_trained:
+        if result is None:
             return True
         scores = [(order.folder.objectives() or {}).get(name, np.nan) for name in self._objectives]
         if np.isnan(scores).any():
             # Diverged. As a pruned trial without a score it makes TPE avoid the place; a failure would be ignored.
             return self._close(order, TrialState.PRUNED, None, len(history))
-        return self._close(order, TrialState.COMPLETE, scores, len(history))
+        return self._close(order, TrialState.COMPLETE, scores, int(result.costs.get("epochs", len(history))))
 
     def _score_so_far(self, order: Order, history: list[Epoch]) -> float:
         """That of the epoch which the run would keep: steadier than the latest, and what the trial ends with."""
@@ -169,6 +169,8 @@ def _name(plan: Plan, base: Order) -> str:
     settings = plan.job.search.model_dump(mode="json", exclude={"trials", "finalists", "metric"})
     versions = {variant.model_entry.results_version for variant in plan.trial_variants}
     code = {sources_of(name).digest for variant in plan.trial_variants for name in variant.references.values()}
+    if plan.job.resources.workers > 1 and any(each.model_options.uses_temperature for each in plan.trial_variants):
+        versions.add(2)
     placeless = _placeless([sections, settings])
-    corners = [variant.used() for variant in plan.trial_variants]  # Other models have other defaults.
+    corners = [variant.untested().used() for variant in plan.trial_variants]  # Other models have other defaults.
     return fingerprint([base.run_id, placeless, corners, plan.job.objectives, sorted(versions), sorted(code)])

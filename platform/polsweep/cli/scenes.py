@@ -114,6 +114,11 @@ def predict(
     crop: options.Crop = None,
     mask: options.Mask = None,
     dual_pol: options.DualPol = None,
+    gain: Annotated[float, typer.Option(help="Multiply the scene's powers, to calibrate it like the run's.")] = 1.0,
+    swap_channels: Annotated[
+        bool, typer.Option("--swap-channels", help="The scene stores its two polarisations in the other order.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Map a scene whose values are unlike the run's.")] = False,
     device: options.Device = "auto",
     model: Annotated[str | None, typer.Option(metavar="FILE.py:NAME", help="The code of a model of your own.")] = None,
 ) -> None:
@@ -123,14 +128,14 @@ def predict(
     source = options.source(context)
     opened = open_source(source)
     from polsweep.storage import place_of
+    from polsweep.training.adaptation import Corrections
     from polsweep.training.checkpoint import load_predictor
     from polsweep.training.prediction import predict_map
     from polsweep.user_code import anchored
 
     predictor = load_predictor(place_of(run), model and anchored(model, Path.cwd()))
-    picture = predict_map(
-        predictor, opened.scene, out, options.prepare_device(device), source.dual_pol, options.progress
-    )
+    corrections = Corrections(source.dual_pol, gain, swap_channels, force)
+    picture = predict_map(predictor, opened.scene, out, options.prepare_device(device), corrections, options.progress)
     typer.echo(f"Wrote {out} and {picture}.")
 
 

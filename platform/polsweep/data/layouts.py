@@ -22,10 +22,12 @@ class Geography:
 
     `cells` names the neighbourhoods that intervals treat as independent. `distances` is the larger of the row and
     column offsets to the nearest training unit, in pixels, or None if positions are unknown.
+    `test_to_val` is the same from each test unit to the nearest validation unit, or None if there is none.
     """
 
     cells: np.ndarray
     distances: np.ndarray | None
+    test_to_val: np.ndarray | None = None
 
 
 def _commonest(labels: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
@@ -70,14 +72,18 @@ class PixelLayout(Layout):
         return splits.pixel_split(self.labels, regions, settings, seed)
 
     def geography(self, split: Split) -> Geography:
-        from scipy.ndimage import distance_transform_cdt
-
-        untrained = np.ones(self.labels.shape, bool)
-        untrained.ravel()[self.units(split.train)] = False
         # The cells depend on the scene alone, so that all arms share them.
         rows, columns = (np.arange(length) // max(self._side // _CELLS_ACROSS, 1) for length in self.labels.shape)
         cells = (rows[:, None] * (columns[-1] + 1) + columns).astype(np.int16)
-        return Geography(cells.ravel(), distance_transform_cdt(untrained).clip(max=FAR).astype(np.int16).ravel())
+        test_to_val = self._distances(split.val)[self.units(split.test)] if len(split.val) else None
+        return Geography(cells.ravel(), self._distances(split.train), test_to_val)
+
+    def _distances(self, items: np.ndarray) -> np.ndarray:
+        from scipy.ndimage import distance_transform_cdt
+
+        elsewhere = np.ones(self.labels.shape, bool)
+        elsewhere.ravel()[self.units(items)] = False
+        return distance_transform_cdt(elsewhere).clip(max=FAR).astype(np.int16).ravel()
 
     @property
     def _side(self) -> int:
@@ -152,7 +158,10 @@ class ImageLayout(Layout):
         return splits.tile_split(self.labels, regions, settings, seed)
 
     def geography(self, split: Split) -> Geography:
-        return Geography(self._blocks(None), None if self._places is None else self._distances(split.train))
+        if self._places is None:
+            return Geography(self._blocks(None), None)
+        test_to_val = self._distances(split.val)[split.test] if len(split.val) else None
+        return Geography(self._blocks(None), self._distances(split.train), test_to_val)
 
     def _blocks(self, size: int | None) -> np.ndarray:
         if self._places is not None:

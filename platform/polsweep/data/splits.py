@@ -3,6 +3,7 @@
 Validation items never depend on a run's seed, so no item that steers a search is a test item of any run.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -22,9 +23,10 @@ _MAX_BLOCKS = 20_000
 
 
 class SplitSettings(Section):
-    """`train`, `val` and `test` are shares of each class's labelled items. `block_size` and `buffer` are in pixels.
+    """`train`, `val` and `test` are shares of the scene's labelled items. `block_size` and `buffer` are in pixels.
 
-    Each part then keeps the share `scale` of its items.
+    Training takes its share of each class. Validation and test are samples in which each item of their region has the
+    same chance, so that they estimate the score on all of it. Each part then keeps the share `scale` of its items.
     """
 
     kind: Literal["blocks", "random", "mask"] = "blocks"
@@ -146,30 +148,57 @@ def _draw(
     default_train: float | None,
     default_val: float | None,
 ) -> Split:
-    """Draw each part from its region, class by class, or from all items if there are no `regions`."""
+    """Draw each part from its region, or from all items if there are no `regions`."""
     flat = labels.ravel()
     sizes = np.bincount(flat[flat >= 0])
     free = flat >= 0
 
-    def sample(pool: np.ndarray, quota: np.ndarray, entropy: list[int]) -> np.ndarray:
-        # Ranks belong to items, so a larger share holds the smaller one, and runs on it stay paired.
-        rank = np.random.default_rng(entropy).random(len(flat), np.float32)[pool]
-        pool = pool[np.lexsort((rank, flat[pool]))]
-        place = np.arange(len(pool)) - np.searchsorted(flat[pool], flat[pool])
-        return np.sort(pool[place < quota[flat[pool]]])
+    def pool_of(region: int) -> np.ndarray:
+        return np.flatnonzero(free if regions is None else free & (regions.ravel() == region))
 
-    def draw(region: int, share: float | None, *entropy: int) -> np.ndarray:
-        pool = np.flatnonzero(free if regions is None else free & (regions.ravel() == region))
-        if share is not None:
-            quota = np.maximum(np.round(share * sizes), share > 0)
-            if regions is None and region == VAL:
-                quota = np.minimum(quota, sizes - 1)  # a class's only item trains
-            pool = sample(pool, quota, [region, *entropy])
-        free[pool] = False
-        if settings.scale is not None:
-            return sample(pool, np.ceil(settings.scale * np.bincount(flat[pool])), [region, *entropy])
+    def quota_of(share: float) -> np.ndarray:
+        return np.maximum(np.round(share * sizes), share > 0)
+
+    def sampled(pool: np.ndarray, share: float | None, region: int) -> np.ndarray:
+        count = len(pool) if share is None else min(max(round(share * sizes.sum()), int(share > 0)), len(pool))
+        return representative_sample(flat, pool, math.ceil(count * (settings.scale or 1)), [region, settings.seed])
+
+    val, val_share = pool_of(VAL), default_val if settings.val is None else settings.val
+    if regions is None and val_share is not None:
+        # Without regions, the share sets validation items aside. A class's only item is left to training.
+        val = sample_by_class(flat, val, np.minimum(quota_of(val_share), sizes - 1), [VAL, settings.seed])
+        free[val], val_share = False, None
+
+    train, entropy = pool_of(TRAIN), [TRAIN, settings.seed, seed]
+    if train_share := settings.train or default_train:
+        train = sample_by_class(flat, train, quota_of(train_share), entropy)
+    free[train] = False
+    if settings.scale is not None:
+        train = sample_by_class(flat, train, np.ceil(settings.scale * np.bincount(flat[train])), entropy)
+    return Split(train, sampled(val, val_share, VAL), sampled(pool_of(TEST), settings.test, TEST))
+
+
+def _shuffled_by_class(labels: np.ndarray, pool: np.ndarray, entropy: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `pool` sorted by class and shuffled within each, and each item's place in its class."""
+    # Ranks belong to items, so a larger share holds the smaller one, and runs on it stay paired.
+    rank = np.random.default_rng(entropy).random(len(labels), np.float32)[pool]
+    pool = pool[np.lexsort((rank, labels[pool]))]
+    return pool, np.arange(len(pool)) - np.searchsorted(labels[pool], labels[pool])
+
+
+def sample_by_class(labels: np.ndarray, pool: np.ndarray, quota: np.ndarray, entropy: list[int]) -> np.ndarray:
+    """Return up to `quota[c]` items of each class c in the `pool`, which indexes the flat `labels`."""
+    pool, place = _shuffled_by_class(labels, pool, entropy)
+    return np.sort(pool[place < quota[labels[pool]]])
+
+
+def representative_sample(labels: np.ndarray, pool: np.ndarray, count: int, entropy: list[int]) -> np.ndarray:
+    """Return `count` items of the `pool`, in which each class has the share that it has in the pool."""
+    if count >= len(pool):
         return pool
-
-    val = draw(VAL, default_val if settings.val is None else settings.val, settings.seed)
-    train = draw(TRAIN, settings.train or default_train, settings.seed, seed)
-    return Split(train, val, draw(TEST, settings.test, settings.seed))
+    pool, place = _shuffled_by_class(labels, pool, entropy)
+    sizes = np.bincount(labels[pool])
+    # Each class's items are spread evenly over 0 to 1 from a random start, and the lowest are taken.
+    starts = np.random.default_rng([*entropy, 1]).random(len(sizes))
+    spread = (place + starts[labels[pool]]) / sizes[labels[pool]]
+    return np.sort(pool[np.argsort(spread, kind="stable")[:count]])

@@ -4,8 +4,10 @@ from typing import Any
 
 import pandas as pd
 
+from polsweep.phrases import counted, percentage
 from polsweep.reporting import comparison
 from polsweep.reporting.effects import NO_VERDICT
+from polsweep.reporting.leakage import leaks_more
 from polsweep.reporting.manifest import MAIN
 from polsweep.reporting.results import Results
 from polsweep.reporting.wording import label, listed, mean_and_spread, number, setting, title
@@ -29,7 +31,8 @@ def findings(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
         score = f"{label(metric)} of {mean_and_spread(row, metric)}"
         subject = model if base.name == model else f"{model} ({base.name})"
         sentences.append(f"{opening}{subject} has a {score} over {seeds}, on {_SPLITS[leaks[0]['kind']]}.")
-        sentences.append(_leak_sentence(leaks[0], _rows(tables["summary"], protocol, "nearest-label")))
+        every_arm = tables["leakage"][tables["leakage"]["protocol"] == protocol]
+        sentences.append(_leak_sentence(leaks[0], every_arm, _rows(tables["summary"], protocol, "nearest-label")))
         if protocol == MAIN and manifest.trials:
             chosen = ", ".join(f"{key} = {setting(value)}" for key, value in base.changes.items())
             sentences.append(f"A search of {len(manifest.trials)} trials chose {chosen}, on validation data alone.")
@@ -50,13 +53,28 @@ def findings(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
     return sentences
 
 
-def _leak_sentence(leak: dict[Any, Any], nearest: list[dict[Any, Any]]) -> str:
+def _overlap_sentence(base: dict[Any, Any], arms: pd.DataFrame) -> str:
+    """Say how test patches overlap training patches, in words that hold for every one of a protocol's `arms`."""
+    if arms["overlap"].max() == 0:
+        return "No test patch overlaps a training patch"
+    others = [row for row in arms.to_dict("records") if leaks_more({"overlap": row["overlap"]}, base)]
+    named = listed(f"{row['arm']} ({percentage(row['overlap'])})" for row in others)
+    if base["overlap"] == 0:
+        return f"Test patches overlap a training patch in {named}, though none does in the base"
+    sentence = f"In the base, {percentage(base['overlap'])} of test patches overlap a training patch"
+    return f"{sentence}, and more do in {named}" if others else sentence
+
+
+def _leak_sentence(leak: dict[Any, Any], arms: pd.DataFrame, nearest: list[dict[Any, Any]]) -> str:
     if pd.isna(leak["overlap"]):
         return "The patches' positions are unknown, so their overlap with training patches could not be measured."
-    pixels = f"{leak['median_distance']:.0f}"
-    distance = f"the median distance to training data is {pixels} pixel{'s' * (pixels != '1')}"
-    overlap = "No test patch overlaps" if leak["overlap"] == 0 else f"{leak['overlap']:.1f}% of test patches overlap"
-    sentence = f"{overlap} a training patch; {distance}."
+    distance = counted(round(leak["median_distance"]), "pixel")
+    sentence = f"{_overlap_sentence({'overlap': leak['overlap']}, arms)}; "
+    sentence += f"the median distance to training data is {distance}."
+    if (most := arms["val_overlap"].max()) > 0:
+        sentence += f" Up to {percentage(most)} of an arm's test patches overlap a validation patch."
+    elif most == 0:
+        sentence += " No test patch overlaps a validation patch."
     if nearest and nearest[0]["runs"]:
         score = number(nearest[0]["test_oa_mean"])
         sentence += f" Copying the nearest training pixel's label, with no radar data, scores {score}."
@@ -73,6 +91,14 @@ def cautions(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
         sentences.append(f"{counts[status]} run(s) {status}, and are in no mean.")
     if runs["cut_short"].any():
         sentences.append(f"A time limit cut {runs['cut_short'].sum()} run(s) short; their arms are marked †.")
+    if lost := [run.run_id for run in results.records if run.has_lost_history]:
+        sentences.append(f"These runs have lost their history.json, and with it their curves: {listed(lost)}.")
+    tested = [run for run in results.records if run.shows("test")]
+    if any(run.subsampled and "test_sample" not in run.config["versions"] for run in tested):
+        sentences.append(
+            "These test scores come from a subsample whose classes are weighted unlike the test region's, so they may "
+            "be off by points. Run the job again to score it anew."
+        )
     if not results.manifest.job and len(results.manifest.bases()) > 1:
         sentences.append("Arms on different scenes or kinds of split are listed, but not set against one another.")
     for arm in results.manifest.arms:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from polsweep.reporting.leakage import leaks_more, mean_leakage
 from polsweep.reporting.manifest import Arm
 from polsweep.reporting.records import Record
 from polsweep.reporting.results import Results
@@ -53,6 +54,8 @@ def _obstacle(results: Results, arm: Arm, base: Arm, pairs: list[tuple[Record, R
         return "a time limit cut its or the base's runs short"
     if difference := incomparable(runs, results.metric):
         return difference
+    if leaks_more(mean_leakage(results.runs(arm)), mean_leakage(results.runs(base))):
+        return "more of its test patches than of the base's overlap a training or validation patch"
     if len(pairs) < 2:
         return "one seed cannot show how much results vary" if pairs else "it shares no seed with the base"
     if any(len(record.result.by_cell["group"]) < 2 for record in runs if record.result and record.result.by_cell):

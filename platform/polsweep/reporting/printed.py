@@ -120,16 +120,26 @@ def effects(results: Results, table: pd.DataFrame) -> Printed:
 
 
 def leakage(table: pd.DataFrame) -> Printed:
-    columns = ["train_items", "val_items", "test_items", "overlap", "nearest_distance", "median_distance"]
+    columns = [
+        "train_items",
+        "val_items",
+        "test_items",
+        "overlap",
+        "val_overlap",
+        "nearest_distance",
+        "median_distance",
+    ]
     rows = [
-        [title(row), row["kind"], *(_count(row[name]) for name in columns[:3]), number(row["overlap"])]
-        + [number(row[name], "") for name in columns[4:]]
+        [title(row), row["kind"], *(_count(row[name]) for name in columns[:3])]
+        + [number(row[name]) for name in columns[3:5]]
+        + [number(row[name], "") for name in columns[5:]]
         for row in table[table["stage"] != "control"].drop_duplicates(["protocol", *columns]).to_dict("records")
     ]
-    header = ["Arm", "Split", "Training", "Validation", "Test", "Overlap (%)", "Nearest (px)", "Median (px)"]
+    header = ["Arm", "Split", "Training", "Validation", "Test", "Overlap with training (%)", "With validation (%)"]
+    header += ["Nearest (px)", "Median (px)"]
     caption = (
-        "The share of test patches that share a pixel with a training patch, filters included, and their distance to "
-        "training data. An arm with the same figures as an earlier one is left out."
+        "The share of test patches that share a pixel with a training or a validation patch, filters included, and "
+        "their distance to training data. An arm with the same figures as an earlier one is left out."
     )
     return Printed("leakage", "leakage", caption, header, rows, (0, 1))
 

@@ -3,6 +3,7 @@
 from statistics import fmean
 
 from polsweep.reporting.effects import incomparable
+from polsweep.reporting.leakage import leaks_more, mean_leakage
 from polsweep.reporting.results import Results
 from polsweep.training.objectives import sign
 
@@ -15,11 +16,14 @@ def arm_ranks(results: Results) -> dict[tuple[str, str], int]:
     ranks: dict[tuple[str, str], int] = {}
     metric = f"test_{results.metric}"
     for protocol, base in results.manifest.bases().items():
-        merits = {}
+        merits, base_leakage = {}, mean_leakage(results.runs(base))
         for arm in results.distinct_arms(protocol):
             runs = results.finished(arm)
             is_whole = len(runs) == len(arm.run_ids) and not any(run.cut_short for run in runs)
-            if is_whole and not arm.is_finalist and not incomparable(runs + results.runs(base), results.metric):
+            # Where the base's test is clean, an arm whose test is not has sat an easier one.
+            is_favoured = base_leakage.get("overlap") == 0 and leaks_more(mean_leakage(runs), base_leakage)
+            is_comparable = not is_favoured and not incomparable(runs + results.runs(base), results.metric)
+            if is_whole and is_comparable and not arm.is_finalist:
                 merits[arm.name] = sign(metric) * fmean(run.metrics[metric] for run in runs)
         ranks |= {(protocol, name): 1 + sum(other > own for other in merits.values()) for name, own in merits.items()}
     return ranks

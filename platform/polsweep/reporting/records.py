@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from polsweep.dotted import flatten
+from polsweep.phrases import counted
 from polsweep.reporting.manifest import Arm, Manifest, TrialRole
 from polsweep.storage import Place
-from polsweep.training.folder import Epoch, Result, RunFolder
+from polsweep.training.folder import Epoch, Result, RunFolder, training_totals
+from polsweep.training.settings import CONTROLS
 
 SEARCH = Arm("search", "search", {}, [])
 _REQUESTS_AT_ONCE = 16
@@ -59,15 +61,28 @@ class Record:
         return {key: value for key, value in latest.items() if key.startswith("val_")}
 
     @property
+    def has_lost_history(self) -> bool:
+        """Whether the run trained, and its `history.json` has been deleted since."""
+        has_trained = self.result is not None or self.status == "pruned"
+        return has_trained and self.parameters is None and self.config["settings"]["model"]["name"] not in CONTROLS
+
+    @property
     def costs(self) -> dict[str, float | None]:
-        found = dict(self.result.costs) if self.result else {}
+        """The run's costs. Those that only a lost history held are None."""
+        found: dict[str, Any] = {} if self.has_lost_history else {"epochs": 0, "training_seconds": 0}
+        found |= training_totals(self.history, self.parameters) | (self.result.costs if self.result else {})
+        training, evaluation = found.pop("training_seconds", None), found.pop("evaluation_seconds", 0)
         return {
-            "epochs": len(self.history),
+            "epochs": None,
             "kept_epoch": self.result.kept_epoch if self.result else None,
-            "seconds": sum(epoch["seconds"] for epoch in self.history) + found.pop("evaluation_seconds", 0),
-            "parameters": self.parameters,
+            "seconds": None if training is None else training + evaluation,
+            "parameters": None,
             **found,
         }
+
+    @property
+    def trained_with(self) -> dict[str, str]:
+        return self.result.trained_with if self.result else {}
 
     @property
     def cut_short(self) -> bool:
@@ -89,7 +104,8 @@ class Record:
 
     def outcome(self, status: str | None = None) -> str:
         """The status and main scores, in a line for a person."""
-        epochs = f" after {len(self.history)} epoch{'s' * (len(self.history) > 1)}" if self.history else ""
+        count = self.costs["epochs"]
+        epochs = f" after {counted(int(count), 'epoch')}" if count else ""
         summary = ", ".join([(status or self.status) + epochs, *self.headline()])
         return f"{summary}. {self.reason}" if self.reason else summary
 

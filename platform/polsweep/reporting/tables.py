@@ -9,6 +9,7 @@ import pandas as pd
 from polsweep.reporting.comparison import published_rows
 from polsweep.reporting.effects import effect_rows
 from polsweep.reporting.importance import importances
+from polsweep.reporting.leakage import mean_leakage
 from polsweep.reporting.manifest import Arm
 from polsweep.reporting.ranks import arm_ranks
 from polsweep.reporting.records import Record
@@ -78,8 +79,13 @@ def _runs(results: Results) -> pd.DataFrame:
             "trial": record.trial,
         }
         missing = {"missing_classes": ", ".join(record.config["missing"]["test"]) or None}
-        rows.append(_run_keys(record) | state | missing | record.costs | record.metrics | record.settings)
-    states = _schema("status reason missing_classes") | {"cut_short": "bool", "subsampled": "bool"}
+        rows.append(
+            _run_keys(record) | state | missing | record.trained_with | record.costs | record.metrics | record.settings
+        )
+    states = _schema("status reason missing_classes source_digest torch_version device") | {
+        "cut_short": "bool",
+        "subsampled": "bool",
+    }
     costs = _schema(whole="trial epochs kept_epoch", real="seconds") | _COSTS
     return _table(rows, _RUN | states | costs | dict.fromkeys(_metrics(results), "float64"))
 
@@ -96,9 +102,10 @@ def _summary(results: Results) -> pd.DataFrame:
             if values := [record.metrics[name] for record in runs if name in record.metrics]:
                 row |= {f"{name}_mean": np.mean(values), f"{name}_std": np.std(values, ddof=1) if values[1:] else None}
         if runs:
-            row |= {name: runs[0].costs.get(name) for name in _COSTS}
-            row["seconds"] = np.mean([record.costs["seconds"] or 0 for record in runs])
-            row["epochs"] = np.mean([len(record.history) for record in runs])
+            known = next((record for record in runs if record.costs["parameters"]), runs[0])
+            row |= {name: known.costs.get(name) for name in _COSTS}
+            for name in ("seconds", "epochs"):
+                row[name] = pd.Series([record.costs[name] for record in runs], dtype=float).mean()
         rows.append(row)
     figures = {f"{name}_{statistic}": "float64" for name in metrics for statistic in ("mean", "std")}
     return _table(
@@ -136,10 +143,9 @@ def _leakage(results: Results) -> pd.DataFrame:
             for part in ("train", "val", "test"):
                 names = dict.fromkeys(name for config in configs for name in config["missing"][part])
                 row |= {f"{part}_items": configs[0]["items"][part], f"{part}_missing": ", ".join(names) or None}
-            means = {name: np.mean([config["leakage"][name] for config in configs]) for name in configs[0]["leakage"]}
-            rows.append(row | means)
+            rows.append(row | mean_leakage(results.runs(arm)))
     parts = _schema("train_missing val_missing test_missing", "train_items val_items test_items")
-    return _table(rows, _ARM | _schema("kind", real="overlap nearest_distance median_distance") | parts)
+    return _table(rows, _ARM | _schema("kind", real="overlap val_overlap nearest_distance median_distance") | parts)
 
 
 def _distances(results: Results) -> pd.DataFrame:

@@ -140,7 +140,7 @@ class Mirror:
 
     def _put_run(self, record: Record, unfinished: str) -> None:
         tags = _arm_tags(record.arm) | {"level": "run", "run_id": record.run_id, "status": record.status}
-        tags |= {"reason": record.reason or "", "trial": str(record.trial or "")}
+        tags |= {"reason": record.reason or "", "trial": str(record.trial or "")} | record.trained_with
         earlier = self._known.get(record.run_id)
         if earlier and not record.shows("test") and any(name.startswith("test_") for name in earlier.metrics):
             # A former finalist is a trial again, and MLflow cannot take a metric back.

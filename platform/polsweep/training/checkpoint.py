@@ -1,9 +1,11 @@
 """A trained model with all that it needs to work on a scene. Loading one never runs code."""
 
 import io
+import math
 import pickle
 import zipfile
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, astuple, dataclass
 from typing import Any
 
 import torch
@@ -13,11 +15,13 @@ from polsweep.data.labelled import LabelClass
 from polsweep.data.normalization import LogAmplitude, Normalization
 from polsweep.errors import InputError
 from polsweep.models.registry import create_model
+from polsweep.polarimetry.bases import Pair
 from polsweep.polarimetry.log_features import diagonal_channels
 from polsweep.storage import FORMAT_VERSION, Place, check_format, write_bytes
 from polsweep.training.dense import logits_at
 from polsweep.training.folder import RunFolder
 from polsweep.training.losses import probabilities
+from polsweep.training.value_range import ValueRange
 from polsweep.user_code import is_reference
 from polsweep.user_code.loading import blamed, sources_of
 from polsweep.user_code.options import call
@@ -53,6 +57,7 @@ class Predictor:
 
     Its inputs are complex64 values with `channels` in `basis`, along the last axis. An autoencoder has no `classes`.
     `code` is the reference to a model of the user's. It comes from a job or a flag, never from a checkpoint.
+    `pair` has a dual-pol training scene's polarisations in the order of its channels, if its product named them.
     """
 
     config: dict[str, Any]
@@ -63,6 +68,8 @@ class Predictor:
     classes: tuple[LabelClass, ...]
     normalization: Normalization | LogAmplitude
     code: str | None = None
+    pair: Pair | None = None
+    value_range: ValueRange | None = None
 
     def __post_init__(self) -> None:
         options = dict(self.config["model"])
@@ -108,10 +115,41 @@ def load_predictor(path: Place, code: str | None = None) -> Predictor:
     _check_code(code, name, stored.pop("code"))
     kind = LogAmplitude if stored["config"]["data"]["normalize"] == "log-amplitude" else Normalization
     stored["normalization"] = kind(**stored["normalization"])
-    stored["classes"] = tuple(LabelClass(**entry) for entry in stored["classes"])
+    stored["classes"] = tuple(LabelClass(**entry) for entry in _current_classes(stored["classes"], file))
+    if "value_range" not in stored:
+        stored["value_range"] = _range_from_statistics(stored)
+    elif stored["value_range"]:
+        stored["value_range"] = ValueRange(**stored["value_range"])
     predictor = Predictor(**stored, code=code)
     predictor.model.load_state_dict(weights)
     return predictor
+
+
+def restyle_classes(file: Place, classes: list[dict[str, Any]]) -> None:
+    """Give a stored model the names and colours that its job now has for the classes."""
+    with suppress(DamagedCheckpointError):
+        save_tensors(file, load_tensors(file) | {"classes": tuple(classes)})
+
+
+def _current_classes(classes: list[dict[str, Any]], file: Place) -> list[dict[str, Any]]:
+    """Return the names and colours that the report uses, if the model still lies in its run's folder."""
+    if file.parent.parent.name != "runs":
+        return classes
+    reported = RunFolder(file.parent).config().get("classes", [])
+    return reported if [entry["value"] for entry in reported] == [entry["value"] for entry in classes] else classes
+
+
+def _range_from_statistics(stored: dict[str, Any]) -> ValueRange | None:
+    """Return a wide range around the typical power, for a checkpoint that holds only its normalisation."""
+    statistics, kind = stored["normalization"], stored["config"]["data"]["normalize"]
+    if isinstance(statistics, LogAmplitude):
+        low, high = (10 * math.log10(end) * (2 if stored["basis"] == "S2" else 1) for end in astuple(statistics))
+        return ValueRange.around(10 ** ((low + high) / 20), (high - low) / 2 + 6)
+    if stored["basis"] == "S2":
+        return None
+    powers = statistics.mean.real[: diagonal_channels(len(stored["channels"]))]
+    typical = {"raw": statistics.std[0], "log": powers.exp().sum(), "zscore": powers.sum()}[kind]
+    return ValueRange.around(float(typical), 27)
 
 
 def _check_code(code: str | None, name: str, digest: str | None) -> None:

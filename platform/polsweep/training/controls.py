@@ -3,6 +3,7 @@
 import time
 
 import numpy as np
+import torch
 from scipy.ndimage import distance_transform_edt
 
 from polsweep.data.labelled import LabelledScene
@@ -48,7 +49,7 @@ class ControlRun:
         train, val, test = map(layout_of(self.settings, scene).units, (split.train, split.val, split.test))
         classify = wishart if self.settings.control == "wishart" else nearest_label
         predictions = np.split(classify(scene, train, np.concatenate([val, test])), [len(val)])
-        result = Result("finished")
+        result = Result("finished", trained_with=workers.describe_process(torch.device("cpu")))
         for part, units, predicted in zip(("val", "test"), (val, test), predictions, strict=True):
             if len(units):
                 evaluation = classified(units, scene.labels.ravel()[units], predicted, len(scene.classes))

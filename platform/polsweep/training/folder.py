@@ -28,12 +28,20 @@ def _tally(groups: np.ndarray, scores: np.ndarray) -> dict[str, list[float]]:
     }
 
 
+def training_totals(epochs: list[Epoch], parameters: int | None) -> dict[str, float]:
+    """Return what a history adds up to, or nothing if there is none. A result keeps these too."""
+    if parameters is None:
+        return {}
+    seconds = sum(epoch["seconds"] for epoch in epochs)
+    return {"epochs": len(epochs), "training_seconds": seconds, "parameters": parameters}
+
+
 @dataclass(frozen=True)
 class Result:
     """How training ended, and the scores of each part so far.
 
     `confusion` maps "val" and "test" to their matrices by name. `by_cell` and `by_distance` tally the test units'
-    scores: for each group its name, its count and its sum.
+    scores: for each group its name, its count and its sum. `trained_with` names the code and the device.
     """
 
     status: Literal["finished", "diverged"]
@@ -45,6 +53,7 @@ class Result:
     confusion: dict[str, dict[str, list[list[int]]]] = field(default_factory=dict)
     by_cell: dict[str, list[float]] | None = None
     by_distance: dict[str, list[float]] | None = None
+    trained_with: dict[str, str] = field(default_factory=dict)
 
     def settles(self, test: bool) -> bool:
         """Whether nothing is left to do for a run that must, or need not, be tested."""
@@ -105,10 +114,12 @@ class RunFolder:
 
     def objectives(self) -> dict[str, float] | None:
         """All that a search may optimise, if training has finished."""
-        result, (epochs, parameters) = self.result(), self.training()
+        result = self.result()
         if result is None or result.status != "finished":
             return None
-        return result.metrics | {"parameters": parameters or 0, "seconds": sum(epoch["seconds"] for epoch in epochs)}
+        totals = training_totals(*self.training()) | result.costs
+        names = {"parameters": "parameters", "seconds": "training_seconds"}
+        return result.metrics | {name: totals[key] for name, key in names.items() if key in totals}
 
     def write_history(self, epochs: list[Epoch], parameters: int) -> None:
         write_json(self.path / "history.json", {"parameters": parameters, "epochs": epochs})

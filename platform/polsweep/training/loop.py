@@ -19,7 +19,7 @@ from polsweep.training import probes, workers
 from polsweep.training.assignment import Assignment
 from polsweep.training.checkpoint import DamagedCheckpointError, load_tensors, save_tensors
 from polsweep.training.costs import inference_milliseconds
-from polsweep.training.folder import Epoch, Result, RunFolder
+from polsweep.training.folder import Epoch, Result, RunFolder, training_totals
 from polsweep.training.metrics import off_grid_share
 from polsweep.training.schedules import lr_factor
 from polsweep.training.settings import RunSettings
@@ -99,6 +99,9 @@ class Run:
 
         if self.result is not None and (trained := read(self.folder.model_file)):
             self.model.load_state_dict(trained["weights"])
+            # Weights that were taken over from a twin still carry the twin's settings.
+            if self.writes and trained["config"] != self.task.predictor.config:
+                self.task.save(self.folder.model_file)
             return
         self.result = None
         states = filter(None, map(read, self.folder.resume_files))
@@ -194,7 +197,7 @@ class Run:
         if len(val := self.assignment.split.val):
             result = result.scored("val", self.task.evaluate(val, thorough=True), self.assignment.geography)
         if self.writes:
-            self.task.predictor.save(self.folder.model_file)
+            self.task.save(self.folder.model_file)
         self._commit(
             result.with_costs(
                 evaluation_seconds=time.perf_counter() - started,
@@ -205,6 +208,8 @@ class Run:
 
     def _test(self, trained: Result) -> None:
         started, test = time.perf_counter(), self.assignment.split.test
+        if len(val := self.assignment.split.val) and "val" not in trained.confusion:
+            trained = trained.scored("val", self.task.evaluate(val, thorough=True), self.assignment.geography)
         evaluation = self.task.evaluate(test, thorough=True)
         self.result = trained.scored("test", evaluation, self.assignment.geography)
         if not self.writes:
@@ -226,7 +231,9 @@ class Run:
         self.folder.commit(self.result)
 
     def _commit(self, result: Result) -> None:
-        self.result = result
+        parameters = real_parameters(self.model)
+        result = replace(result, trained_with=workers.describe_process(self.task.device))
+        self.result = result.with_costs(**training_totals(self.history, parameters))
         if self.writes:
-            self.folder.write_history(self.history, real_parameters(self.model))
-            self.folder.commit(result)
+            self.folder.write_history(self.history, parameters)
+            self.folder.commit(self.result)

@@ -1,6 +1,5 @@
 """A trained model's output for a whole scene."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -10,11 +9,9 @@ import torch
 from polsweep.data.labels import LabelClass
 from polsweep.data.maps import MapLayout, Progress, write_map
 from polsweep.data.normalization import LogAmplitude
-from polsweep.data.preprocessing import matrix_basis, preprocess
 from polsweep.data.scene import NO_DATA, Scene, has_data, mark_no_data
-from polsweep.data.source import Preprocessing
 from polsweep.errors import InputError
-from polsweep.polarimetry.bases import CHANNELS, DualPol
+from polsweep.training.adaptation import Corrections, as_trained_on
 from polsweep.training.checkpoint import Predictor
 from polsweep.training.losses import probabilities
 from polsweep.training.tiling import blended
@@ -28,7 +25,7 @@ def predict_map(
     scene: Scene,
     path: Path,
     device: str = "cpu",
-    dual_pol: DualPol | None = None,
+    corrections: Corrections | None = None,
     progress: Progress = iter,
 ) -> Path:
     """Writes to the GeoTIFF `path`, and returns the path of the PNG beside it.
@@ -36,7 +33,7 @@ def predict_map(
     A classifier gives the class and its probability in percent; an autoencoder, the reconstructed channels. The scene
     is converted and preprocessed as the training scene was, and no pixel depends on the window that it falls in.
     """
-    scene = _as_trained_on(predictor, scene, dual_pol, device)
+    scene = as_trained_on(predictor, scene, corrections or Corrections(), device)
     predictor.model.to(device)
     compute = partial(_bands, predictor, scene, device)
     return write_map(path, scene, _layout(predictor), compute, progress, _window(predictor))
@@ -60,7 +57,7 @@ def predict_array(predictor: Predictor, values: np.ndarray) -> np.ndarray:
             found = torch.cat([probabilities(predictor.model.eval()(predictor.prepare(some))) for some in batches])
         return np.array([entry.value for entry in predictor.classes])[found.argmax(1).numpy()]
     stored = Scene(predictor.basis, predictor.channels, values.shape[:2], lambda *window: values[window].copy())  # type: ignore[arg-type]
-    scene = _as_trained_on(predictor, stored, None, "cpu")
+    scene = as_trained_on(predictor, stored, Corrections())
     bands = _bands(predictor, scene, "cpu", *(slice(0, length) for length in scene.shape))
     return bands[0] if predictor.classes else bands.transpose(1, 2, 0)
 
@@ -91,41 +88,6 @@ def _bands(predictor: Predictor, scene: Scene, device: str, rows: slice, columns
         assert isinstance(predictor.normalization, LogAmplitude)
         bands[:, valid] = predictor.normalization.invert(found).numpy()
     return bands
-
-
-def _with_channels(scene: Scene, channels: tuple[str, ...]) -> Scene:
-    """The model's polarisations of an S2 scene. Those of a collection may have no names, and then go by their order."""
-    is_named = set(channels) <= set(CHANNELS["S2"])
-    if scene.basis != "S2" or not (
-        set(channels) <= set(scene.channels) if is_named else len(channels) == len(scene.channels)
-    ):
-        raise InputError(
-            f"The model was trained on the single-look channels {', '.join(channels)}, which cannot be recovered from "
-            f"this scene's {', '.join(scene.channels)}. Give an S2 product that has them."
-        )
-    places = [scene.channels.index(name) for name in channels] if is_named else slice(None)
-    return replace(scene, channels=channels, read_window=lambda *window: scene.read_window(*window)[..., places].copy())
-
-
-def _as_trained_on(predictor: Predictor, scene: Scene, dual_pol: DualPol | None, device: str) -> Scene:
-    if predictor.basis == "S2":
-        return _with_channels(scene, predictor.channels)
-    settings = Preprocessing.model_validate(predictor.preprocessing)
-    if dual_pol and (predictor.basis == "T3" or settings.dual_pol not in (None, dual_pol)):
-        raise InputError(f"The model was trained on {settings.dual_pol or 'quad-pol'} data. Remove --dual-pol.")
-    settings = settings.model_copy(update={"dual_pol": settings.dual_pol or dual_pol})
-    bases = matrix_basis(scene), predictor.basis
-    if bases == ("C2", "T3"):
-        raise InputError(
-            f"The model was trained on quad-pol data, and this scene is {scene.kind}: the missing polarisations "
-            "cannot be recovered. Train a model for it, with 'dual_pol' (such as HH-HV) in the job's 'data' section."
-        )
-    if bases == ("T3", "C2") and not settings.dual_pol:
-        raise InputError(
-            f"The model was trained on dual-pol data, and this scene is {scene.kind}. "
-            "Say which two polarisations the model knows with --dual-pol HH-HV, VV-VH or HH-VV."
-        )
-    return preprocess(scene, settings, device)
 
 
 def _layout(predictor: Predictor) -> MapLayout:

@@ -285,6 +285,24 @@ class RunSettings(Recipe):
             return self
         return self.model_copy(update={"split": self.split.model_copy(update={"buffer": reach})})
 
+    def untested(self) -> Self:
+        """Return these settings without the keys that only say what is tested, as a search's trials use them."""
+        return self.model_copy(update={"split": self.split.model_copy(update={"test": None})})
+
+    def versions(self, is_tested: bool, is_distributed: bool) -> dict[str, int]:
+        """Return the results versions that apply to the run. A change that alters only some runs has its own."""
+        split, versions = self.split, {"training": RESULTS_VERSION}
+        if not self.control:
+            versions["model"] = self.model_entry.results_version
+        if not self.control and is_distributed and self.model_options.uses_temperature:
+            versions["distributed_lps"] = 2
+        samples_a_region = split.kind != "random" and (split.val is not None or self.task == "pixel")
+        if split.val != 0 and (samples_a_region or split.scale is not None):
+            versions["val_sample"] = 2
+        if is_tested and (split.test is not None or split.scale is not None):
+            versions["test_sample"] = 2
+        return versions
+
     def used(self) -> dict[str, Any]:
         """The settings that decide the result, as JSON: no paths, no unset keys, and none that reach nothing."""
         unused = set(self.data.origin()) | ({"amplitude_range"} if self.data.normalize != "log-amplitude" else set())

@@ -7,6 +7,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from polsweep.installation import source_digest
+
 
 def rank() -> int:
     return dist.get_rank() if dist.is_initialized() else 0
@@ -43,6 +45,15 @@ def join_shares(share: Tensor, length: int) -> Tensor:
     whole = share.new_zeros(length, *share.shape[1:])
     own_share(whole).copy_(share)
     return total(whole)
+
+
+def describe_process(device: torch.device) -> dict[str, str]:
+    """Return the code and the device that a run's numbers came from."""
+    if device.type == "cuda":
+        name = torch.cuda.get_device_name(device)
+    else:
+        name = f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
+    return {"source_digest": source_digest(), "torch_version": torch.__version__, "device": f"{device.type}: {name}"}
 
 
 def prepare_process(threads: int) -> None:

@@ -10,14 +10,17 @@ from polsweep.data.images import LabelledImages
 from polsweep.data.normalization import LogAmplitude, Normalization
 from polsweep.data.patches import gather_patches, shared_tensor
 from polsweep.errors import InputError
+from polsweep.storage import Place
 from polsweep.training import workers
 from polsweep.training.assignment import Assignment
 from polsweep.training.checkpoint import Predictor
 from polsweep.training.losses import users_loss
 from polsweep.training.metrics import Evaluation
 from polsweep.training.settings import RunSettings
+from polsweep.training.value_range import ValueRange
 
 _FITTED_PIXELS = 2**23
+_MEASURED_PATCHES = 512
 
 
 class Task(ABC):
@@ -42,6 +45,16 @@ class Task(ABC):
         )
         self.model = self.predictor.model.to(device)
         self.users_loss = users_loss(settings.train, device) if "loss" in settings.references else None
+
+    def save(self, file: Place) -> None:
+        """Write the model with what `predict` needs to tell whether a scene fits it."""
+        if isinstance(self.data, LabelledImages):
+            spread = np.unique(np.linspace(0, len(self.data) - 1, _MEASURED_PATCHES).astype(int))
+            values = np.concatenate(self.data.read(spread))
+        else:
+            values, self.predictor.pair = self.data.values, self.data.pair
+        self.predictor.value_range = ValueRange.measure(values, self.data.basis)
+        self.predictor.save(file)
 
     def tensor(self, indices: np.ndarray) -> Tensor:
         return shared_tensor(indices).to(self.device)

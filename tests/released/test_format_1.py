@@ -1,0 +1,134 @@
+"""Campaigns that commit 8df2d27 wrote go on reporting, predicting and resuming. `write_format_1.py` made them."""
+
+import io
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import rasterio
+from typer.testing import CliRunner
+
+from campaigns import assert_mlflow_agrees, run_job
+from polsweep.cli.app import app
+from polsweep.errors import InputError
+from polsweep.reporting.conclusion import cautions
+from polsweep.reporting.results import Results
+from polsweep.reporting.tables import build_tables
+
+pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
+FINISHED = ["search", "subsampled", "image", "segmentation", "reconstruction"]
+
+
+@pytest.fixture
+def released(tmp_path):
+    with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    return tmp_path
+
+
+def polsweep(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def stored_table(folder, name="runs"):
+    return pd.read_parquet(folder / "out/report" / f"{name}.parquet")
+
+
+def run_again(folder, **options):
+    return run_job(folder, base=json.loads((folder / "job.yaml").read_text()), **options)
+
+
+def base_run(folder):
+    return folder / "out/runs" / stored_table(folder).query("arm == 'base'")["run_id"].iloc[0]
+
+
+@pytest.mark.parametrize("name", [*FINISHED, "interrupted"])
+def test_its_tables_hold_what_they_held(released, name):
+    tables = build_tables(Results.read(released / name / "out"))
+    for table in ("runs", "epochs", "classes", "trials", "leakage", "distances"):
+        before = stored_table(released / name, table)
+        now = pd.read_parquet(io.BytesIO(tables[table].to_parquet()))
+        pd.testing.assert_frame_equal(now[before.columns], before)
+    listing = polsweep("status", released / name / "out")
+    assert all(run_id in listing for run_id in tables["runs"]["run_id"])
+
+
+@pytest.mark.parametrize("name", ["search", "reconstruction"])
+def test_its_report_is_drawn(released, name):
+    polsweep("report", released / name / "out")
+    assert (released / name / "out/report/index.html").read_text().count("<img") >= 3
+
+
+@pytest.mark.parametrize("name", FINISHED)
+def test_its_model_draws_the_same_map(released, name):
+    scene = released / ("bright_HH.npy" if name == "image" else "scene_s2.npy")
+    polsweep("predict", base_run(released / name), scene, "--out", released / "map.tif")
+    with rasterio.open(released / "map.tif") as ours, rasterio.open(released / name / "map.tif") as theirs:
+        if name == "reconstruction":
+            np.testing.assert_allclose(ours.read(), theirs.read(), rtol=1e-2, atol=1e-4)
+        else:
+            assert np.mean(ours.read(1) == theirs.read(1)) > 0.99
+            assert np.abs(ours.read(2).astype(int) - theirs.read(2)).max() <= 1
+
+
+@pytest.mark.parametrize("name", ["search", "subsampled", "reconstruction"])
+def test_its_model_refuses_a_scene_of_another_calibration(released, name):
+    np.save(released / "loud_s2.npy", 1e3 * np.load(released / "scene_s2.npy"))
+    with pytest.raises(InputError, match="not calibrated alike"):
+        polsweep("predict", base_run(released / name), released / "loud_s2.npy", "--out", released / "map.tif")
+
+
+@pytest.mark.parametrize("name", ["search", "image", "segmentation", "reconstruction"])
+def test_its_job_trains_nothing_again(released, name):
+    before = stored_table(released / name)
+    tables, steps = run_again(released / name)
+    assert steps == []
+    assert tables["runs"][["arm", "run_id"]].to_numpy().tolist() == before[["arm", "run_id"]].to_numpy().tolist()
+
+
+def test_an_interrupted_search_goes_on_to_the_end_of_an_undisturbed_one(released):
+    done = len(stored_table(released / "interrupted", "epochs"))
+    tables, steps = run_again(released / "interrupted")
+    whole = stored_table(released / "search")
+    assert tables["runs"]["run_id"].tolist() == whole["run_id"].tolist()
+    tested = whole["test_oa"].notna().sum()
+    assert done > 0 and len(steps) == whole["epochs"].sum() + tested - done
+    np.testing.assert_allclose(tables["runs"]["val_loss"], whole["val_loss"], rtol=1e-2)
+
+
+def test_a_biased_subsample_is_flagged_and_then_scored_anew(released):
+    folder = released / "subsampled"
+    results, old_runs = Results.read(folder / "out"), set(folder.glob("out/runs/*/*"))
+    assert any("weighted unlike" in text for text in cautions(results, build_tables(results)))
+
+    tables, steps = run_again(folder)
+    runs = tables["runs"].set_index("arm")
+    assert not any("weighted unlike" in text for text in cautions(Results.read(folder / "out"), tables))
+    # The base keeps its last epoch, so only the arm that validation steers has to train again.
+    assert [steps.count(runs.at[arm, "run_id"]) for arm in ("base", "best")] == [1, 3]
+    assert old_runs <= set(folder.glob("out/runs/*/*"))
+
+    shutil.rmtree(folder / "out")
+    fresh = run_again(folder)[0]["runs"].set_index("arm")
+    np.testing.assert_allclose(runs[["val_loss", "test_loss"]], fresh[["val_loss", "test_loss"]], rtol=1e-3)
+
+
+def test_its_mlflow_database_and_logged_model_go_on_working(released):
+    run_again(released / "search", mlflow=True)
+    _, campaign = assert_mlflow_agrees(released / "search/out")
+    import mlflow.pyfunc
+
+    (stored,) = released.glob("search/out/mlartifacts/models/*/artifacts")
+    assert stored.parent.name in campaign.data.tags["best_model"]
+    hh, hv, _, vv = np.load(released / "scene_s2.npy").reshape(24, 24, 4).transpose(2, 0, 1)
+    k = np.stack([hh + vv, hh - vv, 2 * hv], -1) / np.sqrt(2)
+    classes = mlflow.pyfunc.load_model(str(stored)).predict(
+        k[..., [0, 1, 2, 0, 0, 1]] * k[..., [0, 1, 2, 1, 2, 2]].conj()
+    )
+    assert classes.shape == (24, 24) and set(classes.ravel()) <= {1, 2, 3}
