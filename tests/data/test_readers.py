@@ -163,7 +163,7 @@ REFUSALS = {
     r"several arrays \(x, y\)": lambda d: saved(d / "a.mat", {"x": T, "y": T}),
     "no numeric array": lambda d: saved(d / "a.mat", {"x": {"T": T}}),
     "lacks the term HHHV": lambda d: m.nisar_gcov(d / "a.h5", m.products(m.by_name(S), ["HHHH", "HVHV"])),
-    "no NISAR RSLC or GCOV": lambda d: m.matlab_v73(d / "a.h5", {"T": T}),
+    "no NISAR RSLC, GSLC or GCOV": lambda d: m.matlab_v73(d / "a.h5", {"T": T}),
     "HVVV_CX_01.mlc is missing": lambda d: without(m.uavsar(d, S, "mlc").parent, "*HVVV*"),
     "both MLC and GRD": lambda d: m.uavsar(m.uavsar(d, S, "mlc").parent, S, "grd"),
     "LED-ALOS2.* is missing": lambda d: without(m.ceos(d, S), "LED*"),

@@ -28,7 +28,8 @@ class Scene:
 
     `read_window` takes slices that lie inside the scene and returns a new array, as `read` describes it.
     `pair` holds the polarisations of a dual-pol scene in the order of its channels (of C11 and C22), as `pair_of`
-    names them. It is None for other scenes, and for a stored C2 whose product does not say.
+    names them. It is None for other scenes, and for a stored C2 whose product does not say. `notes` are sentences
+    about the product, which `inspect` prints.
     """
 
     basis: Basis
@@ -39,6 +40,7 @@ class Scene:
     files: tuple[Path, ...] = ()
     georeference: Callable[[], Georeference | None] = no_georeference
     pair: Pair | None = None
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         height, width = self.shape

@@ -67,6 +67,7 @@ def _summarise_scene(opened: OpenedSource, quicklook: Path | None, progress: Pro
         "no_data_pixels": scene.shape[0] * scene.shape[1] - valid_pixels,
         "georeference": _describe_place(scene.georeference()),
         "classes": _describe_classes(classes, counts[1:]),
+        "notes": list(scene.notes),
         "quicklook": str(quicklook) if quicklook else None,
     }
 
@@ -103,6 +104,8 @@ def format_summary(facts: dict[str, Any]) -> str:
         if place:
             kind = "map grid" if place["transform"] else f"{place['control_points']} control points"
             rows["Position"] = f"{kind} in {place['crs'] or 'an unknown coordinate system'}"
+        if facts["notes"]:
+            rows["Note"] = " ".join(facts["notes"])
         if facts["quicklook"]:
             rows["Quick-look"] = facts["quicklook"]
     if classes := facts["classes"]:

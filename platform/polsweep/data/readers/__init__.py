@@ -23,7 +23,7 @@ _PRODUCT_SUFFIXES = ((".dim",), (".ann",), _HDF5_SUFFIXES, (".mat", ".npy", *TIF
 
 
 def read_scene(path: Path | str, bands: Sequence[str] | None = None, variable: str | None = None) -> Scene:
-    """Opens a scene without reading its pixels.
+    """Opens a scene, reading only its headers and a small sample of its pixels.
 
     `bands` names the bands of a GeoTIFF or array, and `variable` a MATLAB variable or a NISAR frequency.
     """
@@ -68,11 +68,16 @@ def holds_channels(folder: Path) -> bool:
     return _is_polsarpro(folder) or bool(channel_files(folder))
 
 
+def _holds_matrix(folder: Path) -> bool:
+    """Whether the folder has files of S2, T or C elements. Those of cross products may be a product's exports."""
+    return _is_polsarpro(folder) or any(channel.family != "products" for channel in channel_files(folder).values())
+
+
 def _product_in(folder: Path) -> Path:
     """The folder itself if it holds a file per channel, or else the one product in it."""
     if folder.suffix == ".data" and folder.with_suffix(".dim").is_file():
         return folder.with_suffix(".dim")
-    if holds_channels(folder):
+    if _holds_matrix(folder):
         return folder
     files = files_in(folder)
     ceos = {
@@ -85,7 +90,8 @@ def _product_in(folder: Path) -> Path:
     found = (
         list(ceos.values())
         or next((paths for paths in described if paths), [])
-        or list(filter(holds_channels, folders_in(folder)))
+        or list(filter(_holds_matrix, folders_in(folder)))
+        or ([folder] if holds_channels(folder) else list(filter(holds_channels, folders_in(folder))))
         or bare
     )
     if len(found) > 1:

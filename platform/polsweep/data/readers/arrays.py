@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from polsweep.data.readers.channels import BAND_HELP, Channel, assemble, named_bands, recognise
+from polsweep.data.readers.assembly import assemble
+from polsweep.data.readers.channels import BAND_HELP, Channel, named_bands, recognise
 from polsweep.data.readers.planes import Plane
 from polsweep.data.readers.stored_arrays import StoredArray, choose_array, stored_arrays
 from polsweep.data.scene import Scene
 from polsweep.errors import InputError
 
-_MATRICES = ("S2", "C2", "C3", "T3", "T6")
+_MATRICES = ("S2", "C2", "T2", "C3", "T3", "T6")
 _SAMPLE_SIDE = 64
 
 
@@ -21,13 +22,13 @@ def open_arrays(file: Path, bands: Sequence[str] | None, variable: str | None) -
     arrays = stored_arrays(file)
     format = "NumPy" if file.suffix.lower() == ".npy" else "MATLAB"
     images = {name: array for name, array in arrays.items() if sum(length > 1 for length in array.shape) >= 2}
-    named = [
-        (channel, array) for name, array in images.items() if len(array.shape) == 2 and (channel := recognise(name))
-    ]
+    stacks = {name: array for name, array in images.items() if len(array.shape) > 2}
+    named = [(channel, array) for name, array in images.items() if name not in stacks and (channel := recognise(name))]
+    if any(len(array.shape) == 4 for array in stacks.values()):  # Cross products beside a matrix come from it.
+        named = [(channel, array) for channel, array in named if channel.family != "products"]
     if named and not (bands or variable):
         return assemble([(channel, plane_of(array, file)) for channel, array in named], file, format)
 
-    stacks = {name: array for name, array in images.items() if len(array.shape) > 2}
     name, array = choose_array(arrays if variable else stacks or images or arrays, variable, file, "variable")
     if len(array.shape) == 4:
         return assemble(_matrix_planes(array, name, file, bands), file, format)
@@ -83,6 +84,8 @@ def _matrix_name(size: int, variable: str, file: Path, bands: Sequence[str] | No
             *re.findall(r"(?<![A-Z0-9])[STC]\d(?!\d)", f"{variable} {file.stem}".upper()),
         ]
     found = set(hints) & set(possible)
+    if len(found) > 1:
+        found.discard("T2")  # In a name such as C2_t2, it is a second date.
     if len(found) != 1:
         raise InputError(
             f"{file} holds {size} × {size} matrices. Say which kind with 'bands' (--bands): {' or '.join(possible)}."

@@ -2,18 +2,22 @@
 
 import re
 import struct
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from polsweep.data.georeference import WGS84, ControlPoint, Georeference, spread_indices
-from polsweep.data.readers.channels import Channel, assemble
+from polsweep.data.readers.assembly import assemble
+from polsweep.data.readers.channels import Channel
 from polsweep.data.readers.planes import Plane, files_in, find_file, raw_plane, reading
 from polsweep.data.scene import Scene
 from polsweep.errors import InputError
 
 CEOS_FILE = re.compile(r"(?:IMG-(?P<polarisation>[HV]{2})|LED|VOL|TRL)-(?P<product>ALOS2.+)", re.IGNORECASE)
 
+# A ScanSAR product has images for each beam, processed at full aperture (F) or burst by burst (B), and one leader.
+_BEAM = re.compile(r"-[FB]\d$")
 _DESCRIPTOR_BYTES = 720
 _ROWS, _COLUMNS, _ROW_PREFIX, _SAMPLE_FORMAT = slice(180, 186), slice(248, 256), slice(276, 280), slice(428, 432)
 _RECORD_HEAD = struct.Struct(">4x4sI")  # Sequence number, type codes, length.
@@ -25,23 +29,38 @@ _MAX_LEADER_RECORDS = 64
 
 def open_ceos(file: Path) -> Scene:
     """`file` is any file of the product."""
-    product = _product_of(file)
-    images = {
-        match["polarisation"].upper(): path
-        for path in files_in(file.parent)
-        if (match := CEOS_FILE.fullmatch(path.name)) and match["polarisation"] and match["product"].upper() == product
-    }
-    if not images:
-        raise InputError(f"{file.parent} has no IMG-HH-{product} or the like. Unpack the whole product.")
+    product, images = _images_of(file)
     planes = {name: _image_plane(path) for name, path in images.items()}
     if re.search(r"-\w\wQ[LR]1\.1", product) and (missing := sorted({"HH", "HV", "VH", "VV"} - set(images))):
         raise InputError(f"{file.parent} lacks IMG-{missing[0]}-{product} of this quad-pol product. Unpack it again.")
-    gain = 10 ** ((calibration_factor(find_file(file.with_name(f"LED-{product}"))) - 32) / 20)
+    leader = file.with_name(f"LED-{product}")
+    if not leader.exists():
+        leader = find_file(file.with_name(f"LED-{_BEAM.sub('', product)}"))
+    gain = 10 ** ((calibration_factor(leader) - 32) / 20)
     # Files are named transmit first, and the matrix receive first: the file VH holds s12.
     channels = [
         (Channel(name[::-1] if len(planes) == 4 else name), plane.scaled(gain)) for name, plane in planes.items()
     ]
-    return assemble(channels, file.parent, "ALOS-2 CEOS", lambda: _control_points(next(iter(planes.values()))))
+    scene = assemble(channels, file.parent, "ALOS-2 CEOS", lambda: _control_points(next(iter(planes.values()))))
+    if re.search(r"-B\d$", product):
+        return replace(scene, notes=("The bursts are read as stored: they overlap on the ground. Crop to one burst.",))
+    return scene
+
+
+def _images_of(file: Path) -> tuple[str, dict[str, Path]]:
+    """Return the name of the product or beam that `file` stands for, and its image files by polarisation."""
+    wanted = _product_of(file)
+    beams: dict[str, dict[str, Path]] = {}
+    for path in files_in(file.parent):
+        if (match := CEOS_FILE.fullmatch(path.name)) and match["polarisation"]:
+            name = match["product"].upper()
+            if wanted in (name, _BEAM.sub("", name)):
+                beams.setdefault(name, {})[match["polarisation"].upper()] = path
+    if not beams:
+        raise InputError(f"{file.parent} has no IMG-HH-{wanted} or the like. Unpack the whole product.")
+    if len(beams) > 1:
+        raise InputError(f"{file} belongs to several beams ({', '.join(beams)}). Give an IMG- file of one of them.")
+    return beams.popitem()
 
 
 def calibration_factor(leader: Path) -> float:

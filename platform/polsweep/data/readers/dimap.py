@@ -5,12 +5,13 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, parse
 
 from polsweep.data.georeference import WGS84, ControlPoint, Georeference, spread_indices
-from polsweep.data.readers.channels import assemble, recognise
+from polsweep.data.readers.assembly import assemble
+from polsweep.data.readers.channels import without_derived
 from polsweep.data.readers.envi import Header
 from polsweep.data.readers.planes import Plane, find_file, reading
+from polsweep.data.readers.snap import bands_of, with_stated_pair
 from polsweep.data.scene import Scene
 from polsweep.errors import InputError
-from polsweep.polarimetry.bases import CHANNELS
 
 
 def open_dimap(file: Path) -> Scene:
@@ -21,17 +22,12 @@ def open_dimap(file: Path) -> Scene:
             int(document.findtext("Raster_Dimensions/NCOLS", "")),
         )
         links = _links(document, "Data_Access/Data_File", "BAND_INDEX", "DATA_FILE_PATH")
-        planes = []
-        for band in document.iterfind("Image_Interpretation/Spectral_Band_Info"):
-            channel, link = recognise(band.findtext("BAND_NAME", "")), links.get(band.findtext("BAND_INDEX"))
-            # Bands such as Intensity_HH and Sigma0_HH have no phase.
-            if channel and link and (channel.part or channel.element not in CHANNELS["S2"]):
-                plane = _linked_plane(file, link)
-                has_fill = band.findtext("NO_DATA_VALUE_USED", "").strip().lower() == "true"
-                planes.append(
-                    (channel, plane.without(float(band.findtext("NO_DATA_VALUE", "0")) if has_fill else None))
-                )
-    if not planes:
+        stored = [band for band in bands_of(document) if band.index in links]
+        planes = [
+            (channel, _linked_plane(file, links[band.index]).without(band.no_data))
+            for channel, band in without_derived([(band.channel, band) for band in stored if band.channel])
+        ]
+    if all(channel.part in ("amplitude", "intensity") for channel, _ in planes):
         raise InputError(
             f"{file} has no complex bands (i_HH, q_HH, ...) and no matrix elements (C11, T11, ...). "
             "In SNAP, calibrate with complex output, or generate a polarimetric matrix."
@@ -39,7 +35,7 @@ def open_dimap(file: Path) -> Scene:
     scene = assemble(planes, file, "BEAM-DIMAP", lambda: _georeference(document, file))
     if scene.shape != shape:
         raise InputError(f"{file} describes {shape} pixels, but its bands have {scene.shape}. Save the product again.")
-    return scene
+    return with_stated_pair(scene, document)
 
 
 def _links(document: Element, entries: str, index: str, path: str) -> dict[str | None, str]:

@@ -15,7 +15,7 @@ from polsweep.data.readers.planes import Plane, raw_plane
 from polsweep.data.readers.text import Fields, read_text
 from polsweep.errors import InputError
 
-_DATA_TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 6: "c8", 9: "c16", 12: "u2", 13: "u4"}
+_DATA_TYPES = {1: "u1", 2: "i2", 3: "i4", 4: "f4", 5: "f8", 6: "c8", 9: "c16", 12: "u2", 13: "u4", 14: "i8", 15: "u8"}
 _ENTRY = re.compile(r"^([^=;\n]+)=[^\S\n]*(\{[^}]*\}|.*)", re.MULTILINE)
 _MAP_KEYS = ("map info", "projection info", "coordinate system string", "geo points")
 _POLSARPRO_DUMMY_GRID = (1.0, 0.0, 0.0, 0.0, -1.0, 0.0)
@@ -34,6 +34,12 @@ class Header:
         return self.fields.integer("lines"), self.fields.integer("samples")
 
     def plane(self, data_file: Path) -> Plane:
+        """Return the image with its gain and offset applied, and with NaN for its no-data value."""
+        number = self.fields.number
+        plane = self.stored_plane(data_file).without(number("data ignore value", 0.0))
+        return plane.scaled(number("data gain values", 1.0), number("data offset values", 0.0))
+
+    def stored_plane(self, data_file: Path) -> Plane:
         fields = self.fields
         data_type, order = fields.integer("data type"), fields.integer("byte order", 0)
         for key, is_known in [
@@ -48,13 +54,14 @@ class Header:
                     "numbers each, in byte order 0 or 1; convert others to GeoTIFF."
                 )
         dtype = np.dtype("<>"[order] + _DATA_TYPES[data_type])
-        plane = raw_plane(data_file, self.shape, dtype, fields.file.name, fields.integer("header offset", 0))
-        return plane.without(fields.number("data ignore value", 0.0)).scaled(
-            fields.number("data gain values", 1.0), fields.number("data offset values", 0.0)
-        )
+        return raw_plane(data_file, self.shape, dtype, fields.file.name, fields.integer("header offset", 0))
+
+    def map_entries(self) -> tuple[str, ...]:
+        """Return the header's lines that say where the image lies."""
+        return tuple(f"{key} = {self.fields.text(key)}" for key in _MAP_KEYS if key in self.fields)
 
     def georeference(self) -> Georeference | None:
-        entries = [f"{key} = {self.fields.text(key)}" for key in _MAP_KEYS if key in self.fields]
+        entries = self.map_entries()
         if not entries:
             return None
         from polsweep.data.readers.geotiff import georeference_of, open_raster

@@ -1,11 +1,13 @@
-"""GeoTIFF bands as planes: complex samples, I/Q pairs, or real matrix elements."""
+"""GeoTIFF bands as planes: complex samples, I/Q pairs, amplitudes and phases, or real matrix elements."""
 
 import logging
 import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from logging.handlers import BufferingHandler
 from pathlib import Path
+from xml.etree.ElementTree import Element
 
 import numpy as np
 import rasterio
@@ -15,8 +17,9 @@ from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
 from polsweep.data.georeference import ControlPoint, Georeference
-from polsweep.data.readers.channels import BAND_HELP, Channel, named_bands, recognise
+from polsweep.data.readers.channels import BAND_HELP, Channel, named_bands, part_of, recognise
 from polsweep.data.readers.planes import Plane, reading
+from polsweep.data.readers.snap import Band, bands_of, embedded_document
 from polsweep.errors import InputError
 
 _SAMPLE_SIDE = 64
@@ -58,11 +61,31 @@ def georeference_of(raster: DatasetReader) -> Georeference | None:
     return None
 
 
-def geotiff_planes(file: Path, bands: Sequence[str] | None) -> tuple[list[tuple[Channel, Plane]], Georeference | None]:
-    """Bands are named by `bands`, by their descriptions, or else by the file's name."""
-    raster = open_raster(file)
+@dataclass(frozen=True)
+class GeoTiff:
+    planes: list[tuple[Channel, Plane]]
+    place: Georeference | None
+    snap_document: Element | None
+
+
+def holds_several_channels(file: Path) -> bool:
+    """Whether a file has more than the one complex band, or the two real ones, that a channel takes."""
+    with open_raster(file) as raster:
+        described = {channel.element for text in raster.descriptions if (channel := recognise(text or ""))}
+        if described:
+            return len(described) > 1
+        return raster.count > (1 if raster.dtypes[0].startswith("complex") else 2)
+
+
+def read_geotiff(file: Path, bands: Sequence[str] | None) -> GeoTiff:
+    """Bands are named by `bands`, by their descriptions, by SNAP's document, or else by the file's name."""
+    raster, document = open_raster(file), embedded_document(file)
     planes = [_plane(raster, file, index) for index in raster.indexes]
     described = [recognise(description or "") for description in raster.descriptions]
+    if document is not None and (snap_bands := _snap_bands(document, raster.count, file)):
+        planes = [plane.without(band.no_data) for plane, band in zip(planes, snap_bands, strict=True)]
+        if not any(described):
+            described = [band.channel for band in snap_bands]
     of_file = recognise(file.stem)
     if bands:
         named = list(zip(named_bands(bands, raster.count, file), planes, strict=True))
@@ -71,12 +94,23 @@ def geotiff_planes(file: Path, bands: Sequence[str] | None) -> tuple[list[tuple[
     elif any(described):
         named = [(channel, plane) for channel, plane in zip(described, planes, strict=True) if channel]
     elif of_file and raster.count == 2 and not planes[0].is_complex:
-        for plane in planes:
-            _check_signed(plane)
-        named = [(of_file._replace(part=part), plane) for part, plane in zip(("real", "imag"), planes, strict=True)]
+        parts = [part_of(description or "") for description in raster.descriptions]
+        if not all(parts):
+            parts = ["real", "imag"]
+            for plane in planes:
+                _check_signed(plane)
+        named = [(of_file._replace(part=part), plane) for part, plane in zip(parts, planes, strict=True)]
     else:
         raise InputError(f"{file} has {raster.count} {raster.dtypes[0]} band(s) without names. {BAND_HELP}")
-    return named, georeference_of(raster)
+    return GeoTiff(named, georeference_of(raster), document)
+
+
+def _snap_bands(document: Element, count: int, file: Path) -> list[Band]:
+    """Return SNAP's entry for each of the `count` bands, if it has them. Only some writers store virtual bands."""
+    with reading(file, "a GeoTIFF of SNAP's"):
+        listed = bands_of(document)
+    stored = listed if len(listed) == count else [band for band in listed if not band.is_virtual]
+    return stored if len(stored) == count else []
 
 
 def _plane(raster: DatasetReader, file: Path, index: int) -> Plane:
@@ -99,5 +133,5 @@ def _check_signed(plane: Plane) -> None:
     if (sample > 0).any() != (sample < 0).any():
         raise InputError(
             f"The two bands of {plane.file} do not look like I and Q: one never changes sign. "
-            "If they are amplitude and phase, export complex samples instead."
+            "If they are amplitude and phase, give the bands these descriptions, or export complex samples."
         )

@@ -1,5 +1,10 @@
-"""NISAR's HDF5 products: RSLC (single-look, radar geometry) and GCOV (covariance on a map grid)."""
+"""NISAR's HDF5 products: RSLC (single-look, radar geometry), and GSLC and GCOV (on a map grid).
 
+A subset often keeps the whole product's lists of channels, and lacks its coordinates.
+"""
+
+import re
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -8,54 +13,54 @@ import h5py
 import numpy as np
 
 from polsweep.data.georeference import ControlPoint, Georeference, spread_indices
-from polsweep.data.readers.channels import Channel, assemble
-from polsweep.data.readers.covariance_terms import covariance_planes, pair_of_terms
+from polsweep.data.readers.assembly import assemble
+from polsweep.data.readers.channels import Channel
 from polsweep.data.readers.planes import Plane, as_numbers, is_complex_dtype, reading
 from polsweep.data.scene import Scene
 from polsweep.errors import InputError, suggest
-from polsweep.polarimetry.bases import CHANNELS
 
-_PRODUCTS = ("RSLC/swaths", "SLC/swaths", "GCOV/grids")
+_PRODUCTS = {"RSLC/swaths": "RSLC", "SLC/swaths": "RSLC", "GSLC/grids": "GSLC", "GCOV/grids": "GCOV"}
+_IMAGE_NAME = re.compile(r"([HVRL][HV]){1,2}")
+_CUBE_LAYERS = ("coordinateX", "coordinateY", "zeroDopplerTime", "slantRange", "heightAboveEllipsoid", "epsg")
 _OUTSIDE_SWATH = 255
 
 
 def open_nisar(file: Path, frequency: str | None) -> Scene:
-    """`frequency` is frequencyA or frequencyB; by default the first that the file has."""
+    """`frequency` is frequencyA or frequencyB; by default the first that holds an image."""
     with reading(file, "a NISAR product"):
         root = h5py.File(file)
-        found = [root[path] for band, kind in product("LS", _PRODUCTS) if (path := f"science/{band}SAR/{kind}") in root]
-        if not found:
-            raise InputError(f"{file} is no NISAR RSLC or GCOV product: it has no science/LSAR/RSLC or the like.")
-        frequencies = sorted(name for name in found[0] if name.startswith("frequency"))
+        paths = {f"science/{band}SAR/{path}": kind for band in "LS" for path, kind in _PRODUCTS.items()}
+        path = next((path for path in paths if path in root), None)
+        if path is None:
+            raise InputError(f"{file} is no NISAR RSLC, GSLC or GCOV product: it has no science/LSAR/RSLC or the like.")
+        groups = {name: group for name, group in sorted(root[path].items()) if name.startswith("frequency")}
+        frequencies = [name for name, group in groups.items() if _images_in(group)]
+        if not frequencies:
+            raise InputError(f"{file} holds no image under {path}. Download it again, with its polarisations.")
         if frequency and frequency not in frequencies:
             raise InputError(f"{file} has no '{frequency}'. {suggest(frequency, frequencies)}")
-        group = found[0][frequency or frequencies[0]]
-        return _open_gcov(group, file) if "GCOV" in group.name else _open_rslc(group, file)
+        return _open_frequency(groups[frequency or frequencies[0]], paths[path], file)
 
 
-def _open_rslc(group: Any, file: Path) -> Scene:
-    names = _listed(group, "listOfPolarizations", file)
-    if unknown := sorted(set(names) - set(CHANNELS["S2"])):
-        raise InputError(f"{file} is compact-pol ({', '.join(unknown)}). Convert it to a C2 folder first.")
-    place = _control_points(group)
-    return assemble([(Channel(name), _plane(group[name], file)) for name in names], file, "NISAR RSLC", lambda: place)
+def _images_in(group: Any) -> list[str]:
+    return [name for name in group if _IMAGE_NAME.fullmatch(name)]
 
 
-def _open_gcov(group: Any, file: Path) -> Scene:
-    terms = {name: _plane(group[name], file) for name in _listed(group, "listOfCovarianceTerms", file)}
-    mask = _plane(group["mask"], file).without(_OUTSIDE_SWATH) if "mask" in group else None
-    x, y = group["xCoordinates"][:2], group["yCoordinates"][:2]  # Of pixel centres.
-    across, down = float(x[1] - x[0]), float(y[1] - y[0])
-    grid = (across, 0.0, float(x[0]) - across / 2, 0.0, down, float(y[0]) - down / 2)
-    place = Georeference(f"EPSG:{int(group['projection'][()])}", grid)
-    return assemble(covariance_planes(terms, file), file, "NISAR GCOV", lambda: place, mask, pair_of_terms(terms))
-
-
-def _listed(group: Any, key: str, file: Path) -> list[str]:
-    names = [name.decode().strip() for name in group[key][()]]
-    if missing := [name for name in names if name not in group]:
-        raise InputError(f"{file} lists {', '.join(missing)} in {key} but does not hold it. Download it again.")
-    return names
+def _open_frequency(group: Any, kind: str, file: Path) -> Scene:
+    key = "listOfCovarianceTerms" if kind == "GCOV" else "listOfPolarizations"
+    listed = [name.decode().strip() for name in group[key][()]] if key in group else []
+    names = [name for name in listed if name in group] or _images_in(group)
+    if compact := [name for name in names if name[0] in "RL"]:
+        raise InputError(f"{file} is compact-pol ({', '.join(compact)}). Convert it to a C2 folder first.")
+    planes = [(Channel(name), _plane(group[name], file)) for name in names]
+    shape, mask = planes[0][1].shape, None
+    if kind != "RSLC" and "mask" in group:
+        mask = _plane(group["mask"], file).without(_OUTSIDE_SWATH)
+    place = _control_points(group, shape) if kind == "RSLC" else _map_grid(group, shape)
+    scene = assemble(planes, file, f"NISAR {kind}", lambda: place, mask)
+    if absent := [name for name in listed if name not in group]:
+        return replace(scene, notes=(f"The file lists {' and '.join(absent)}, but does not hold them.",))
+    return scene
 
 
 def _plane(dataset: Any, file: Path) -> Plane:
@@ -67,18 +72,34 @@ def _plane(dataset: Any, file: Path) -> Plane:
     return Plane(file, (height, width), is_complex_dtype(dataset.dtype), read)
 
 
-def _control_points(group: Any) -> Georeference | None:
+def _axis(group: Any, name: str, length: int) -> tuple[float, float] | None:
+    """Return the coordinate of the first pixel's centre and the spacing, if the file has one for each pixel."""
+    if name not in group or group[name].shape != (length,) or length < 2:
+        return None
+    first, second = group[name][:2]
+    return float(first), float(second - first)
+
+
+def _map_grid(group: Any, shape: tuple[int, int]) -> Georeference | None:
+    x_axis, y_axis = _axis(group, "xCoordinates", shape[1]), _axis(group, "yCoordinates", shape[0])
+    if x_axis is None or y_axis is None:
+        return None
+    (x, across), (y, down) = x_axis, y_axis
+    crs = f"EPSG:{int(group['projection'][()])}" if "projection" in group else None
+    return Georeference(crs, (across, 0.0, x - across / 2, 0.0, down, y - down / 2))
+
+
+def _control_points(group: Any, shape: tuple[int, int]) -> Georeference | None:
     """From the layer of the geolocation cube that is nearest the ellipsoid, so relief is not corrected."""
     swaths = group.parent
-    cube = swaths.parent.get("metadata/geolocationGrid")
-    if cube is None or min(cube["coordinateX"].shape[1:]) < 2:
+    cube = swaths.parent.get("metadata/geolocationGrid", {})
+    times, ranges = _axis(swaths, "zeroDopplerTime", shape[0]), _axis(group, "slantRange", shape[1])
+    if times is None or ranges is None or any(name not in cube for name in _CUBE_LAYERS):
         return None
-
-    def pixels(name: str, of_scene: Any) -> np.ndarray:
-        first, second = of_scene[name][:2]
-        return (cube[name][()] - first) / (second - first) + 0.5
-
-    rows, columns = pixels("zeroDopplerTime", swaths), pixels("slantRange", group)
+    if cube["coordinateX"].ndim != 3 or min(cube["coordinateX"].shape[1:]) < 2:
+        return None
+    rows = (cube["zeroDopplerTime"][()] - times[0]) / times[1] + 0.5
+    columns = (cube["slantRange"][()] - ranges[0]) / ranges[1] + 0.5
     heights = cube["heightAboveEllipsoid"][()]
     layer = int(np.abs(heights).argmin())
     x, y = cube["coordinateX"][layer], cube["coordinateY"][layer]

@@ -2,33 +2,44 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from polsweep.data.georeference import Georeference
+from polsweep.data.grids import require_one_grid
 from polsweep.data.outputs import is_own_output
 from polsweep.data.readers.arrays import plane_of
-from polsweep.data.readers.channels import BAND_HELP, Channel, assemble, other_words, recognise
-from polsweep.data.readers.planes import Plane, files_in
+from polsweep.data.readers.assembly import assemble
+from polsweep.data.readers.channels import BAND_HELP, Channel, other_words, recognise, without_derived
+from polsweep.data.readers.planes import files_in
+from polsweep.data.readers.snap import with_stated_pair
 from polsweep.data.readers.stored_arrays import npy_array
 from polsweep.data.scene import Scene
 from polsweep.errors import InputError
 
 TIFF_SUFFIXES = (".tif", ".tiff")
 
+_SENTINEL_1 = re.compile(r"s1[a-z]-", re.IGNORECASE)
+_SENTINEL_1_BURSTS = re.compile(r"s1[a-z]-[ie]w\d-slc-", re.IGNORECASE)
+_IMAGE_NUMBER = re.compile(r"-\d{3}$")
+# Channels are compared pixel by pixel, so their grids may differ by rounding only.
+_TOLERANCE_PIXELS = 0.05
 
-def channel_files(folder: Path) -> list[Path]:
-    """The GeoTIFFs whose names say which channel they hold or, if there are none, such .npy files."""
-    named = [path for path in files_in(folder) if recognise(path.stem)]
-    tiffs = [path for path in named if path.suffix.lower() in TIFF_SUFFIXES and not is_own_output(path)]
-    return tiffs or [path for path in named if path.suffix.lower() == ".npy"]
+
+def channel_files(folder: Path) -> dict[Path, Channel]:
+    """Return the GeoTIFFs whose names say which channel they hold or, if there are none, such .npy files."""
+    named = [(channel, path) for path in files_in(folder) if (channel := recognise(path.stem))]
+    tiffs = [(name, path) for name, path in named if path.suffix.lower() in TIFF_SUFFIXES and not is_own_output(path)]
+    arrays = [(name, path) for name, path in named if path.suffix.lower() == ".npy"]
+    return {path: channel for channel, path in tiffs or arrays}
 
 
 def open_channel_folder(folder: Path) -> Scene:
-    files = channel_files(folder)
+    named = [(channel, path) for path, channel in channel_files(folder).items()]
+    files = [path for _, path in without_derived(named)]
     # Bare names win over products derived from them, such as T11_db.tif.
     files = [path for path in files if not other_words(path.stem)] or files
-    # Sentinel-1 ends each polarisation's file with a number of its own.
-    if len({tuple(other_words(re.sub(r"-\d{3}$", "", path.stem))) for path in files}) > 1:
+    files = [path for path in files if not _is_stack(path)] or files
+    if len({tuple(other_words(_IMAGE_NUMBER.sub("", path.stem))) for path in files}) > 1:
         raise InputError(
             f"{folder} holds files of several scenes ({', '.join(path.name for path in files[:6])}). "
             "Give one file of the scene that you mean: those named like it are read with it."
@@ -37,32 +48,57 @@ def open_channel_folder(folder: Path) -> Scene:
 
 
 def open_with_siblings(file: Path, bands: Sequence[str] | None) -> Scene:
-    """A file named after a channel brings along those whose names differ only in the channel."""
-    siblings = []
-    if recognise(file.stem) and not bands:
-        alike = [path for path in files_in(file.parent) if path.suffix.lower() == file.suffix.lower() and path != file]
-        siblings = [path for path in alike if recognise(path.stem) and other_words(path.stem) == other_words(file.stem)]
-    return _open_files([file, *siblings], file.parent if siblings else file, bands)
+    """A file of one channel brings along those that hold other channels of its matrix, and are named like it."""
+    channel = recognise(file.stem)
+    if channel is None or bands or _is_stack(file):
+        return _open_files([file], file, bands)
+    alike = [
+        (other, path)
+        for path in files_in(file.parent)
+        if path.suffix.lower() == file.suffix.lower() and path != file and (other := recognise(path.stem))
+        if other.family == channel.family and _scene_words(path) == _scene_words(file) and not _is_stack(path)
+    ]
+    files = [path for _, path in without_derived([(channel, file), *alike])]
+    return _open_files(files, file.parent if alike else file, None)
+
+
+def _scene_words(file: Path) -> list[str]:
+    """Sentinel-1 ends each polarisation's file with a number of its own. In other names it may count tiles."""
+    return other_words(_IMAGE_NUMBER.sub("", file.stem) if _SENTINEL_1.match(file.name) else file.stem)
+
+
+def _is_stack(file: Path) -> bool:
+    """Whether a file holds more than one channel, whatever its name says."""
+    if file.suffix.lower() not in TIFF_SUFFIXES:
+        return len(npy_array(file).shape) > 2
+    from polsweep.data.readers.geotiff import holds_several_channels
+
+    return holds_several_channels(file)
 
 
 def _open_files(files: list[Path], where: Path, bands: Sequence[str] | None) -> Scene:
-    planes: list[tuple[Channel, Plane]] = []
-    places: dict[Georeference, Path] = {}
-    for file in files:
-        if file.suffix.lower() in TIFF_SUFFIXES:
-            from polsweep.data.readers.geotiff import geotiff_planes
+    if files[0].suffix.lower() not in TIFF_SUFFIXES:
+        return _open_arrays(files, where)
+    from polsweep.data.readers.geotiff import read_geotiff
 
-            found, place = geotiff_planes(file, bands)
-            planes += found
-            places |= {place: file} if place and place not in places else {}
-        elif channel := recognise(file.stem):
-            if len((array := npy_array(file)).shape) != 2:
-                raise InputError(
-                    f"{file} holds an array of shape {array.shape}, but one channel is (H, W). {BAND_HELP}"
-                )
+    tiffs = {file: read_geotiff(file, bands) for file in files}
+    places = {file: tiff.place for file, tiff in tiffs.items() if tiff.place}
+    planes = [entry for tiff in tiffs.values() for entry in tiff.planes]
+    scene = assemble(planes, where, "GeoTIFF", lambda: next(iter(places.values()), None))
+    require_one_grid(places, scene.shape, _TOLERANCE_PIXELS)
+    if (document := tiffs[files[0]].snap_document) is not None:
+        scene = with_stated_pair(scene, document)
+    if _SENTINEL_1_BURSTS.match(files[0].name):
+        note = "The bursts are read as stored: they overlap on the ground. Deburst in SNAP, or crop to one burst."
+        scene = replace(scene, notes=(note,))
+    return scene
+
+
+def _open_arrays(files: list[Path], where: Path) -> Scene:
+    planes = []
+    for file in files:
+        if len((array := npy_array(file)).shape) != 2:
+            raise InputError(f"{file} holds an array of shape {array.shape}, but one channel is (H, W). {BAND_HELP}")
+        if channel := recognise(file.stem):
             planes.append((channel, plane_of(array, file)))
-    if len({place.transform for place in places}) > 1:
-        names = " and ".join(file.name for file in places.values())
-        raise InputError(f"In {where}, {names} lie on different map grids. Export all channels on one grid.")
-    format = "GeoTIFF" if files[0].suffix.lower() in TIFF_SUFFIXES else "NumPy"
-    return assemble(planes, where, format, lambda: next(iter(places), None))
+    return assemble(planes, where, "NumPy")

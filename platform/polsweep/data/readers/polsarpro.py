@@ -6,7 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from polsweep.data.readers.channels import Channel, assemble, recognise
+from polsweep.data.grids import require_one_grid
+from polsweep.data.readers.assembly import assemble
+from polsweep.data.readers.channels import Channel, recognise
 from polsweep.data.readers.envi import Header
 from polsweep.data.readers.planes import Plane, files_in, raw_plane
 from polsweep.data.readers.text import Fields, read_text
@@ -41,8 +43,7 @@ def open_polsarpro(folder: Path) -> Scene:
     def planes_in(order: str) -> list[tuple[Channel, Plane]]:
         planes = []
         for channel, path in stored:
-            is_power = channel.element[1:] in ("11", "22", "33", "44", "55", "66")
-            dtype = np.dtype(order + ("f4" if channel.part or is_power else "c8"))
+            dtype = np.dtype(order + ("f4" if channel.part or channel.is_power else "c8"))
             plane = headers[path].plane(path) if path in headers else raw_plane(path, shape, dtype, described_by)
             planes.append((channel, plane))
         return planes
@@ -59,7 +60,16 @@ def open_polsarpro(folder: Path) -> Scene:
         )
     mapped = next((header for header in described if "map info" in header.fields), described[0] if described else None)
     georeference = mapped.georeference if mapped else no_georeference
+    _check_grids(list(headers.values()), shape)
     return assemble(planes_in(order), folder, "PolSARpro", georeference, mask, _stated_pair(config, described))
+
+
+def _check_grids(headers: list[Header], shape: tuple[int, int]) -> None:
+    """The elements and the mask must lie on one grid. Headers that spell it alike need not be parsed."""
+    spellings = {header.map_entries(): header for header in reversed(headers) if "map info" in header.fields}
+    if len(spellings) > 1:
+        places = {header.fields.file: place for header in spellings.values() if (place := header.georeference())}
+        require_one_grid(dict(sorted(places.items())), shape)
 
 
 def _header_file(path: Path, files: dict[str, Path]) -> Path | None:
@@ -112,12 +122,17 @@ def _refuse_lone_headers(files: dict[str, Path]) -> None:
 
 
 def _refuse_missing_channels(folder: Path, config: Fields | None, elements: set[str]) -> None:
-    """Without this, a quad-pol S2 folder that lost files would pass for dual-pol or reciprocal."""
+    """Without this, a quad-pol S2 folder that lost files would pass for dual-pol or reciprocal, and a T3 for T2."""
     missing = sorted(set(CHANNELS["S2"]) - elements)
     is_full = config is not None and "PolarType" in config and config.text("PolarType").lower() == "full"
     if is_full and 0 < len(missing) < 4:
         names = ", ".join("s" + name.replace("H", "1").replace("V", "2") + ".bin" for name in missing)
         raise InputError(f"{folder} lacks {names}, though its config.txt says 'full'. Copy the scene again.")
+    if is_full and elements == {"T11", "T12", "T22"}:
+        raise InputError(
+            f"{folder} lacks T13, T23 and T33, though its config.txt says 'full'. Copy the scene again; "
+            "if it is the T2 of HH and VV, set PolarType to pp3."
+        )
 
 
 def _exponent_spread(planes: list[tuple[Channel, Plane]]) -> float:

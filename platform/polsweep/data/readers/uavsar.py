@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from polsweep.data.georeference import WGS84, Georeference
-from polsweep.data.readers.channels import assemble
-from polsweep.data.readers.covariance_terms import covariance_planes
+from polsweep.data.readers.assembly import assemble
+from polsweep.data.readers.channels import Channel
 from polsweep.data.readers.planes import files_in, find_file, raw_plane
 from polsweep.data.readers.text import Fields, read_text
 from polsweep.data.scene import Scene
@@ -29,13 +29,13 @@ def open_uavsar(file: Path) -> Scene:
     shape = fields.integer(f"{product}_pwr.set_rows"), fields.integer(f"{product}_pwr.set_cols")
     order = ">" if "val_endi" in fields and "BIG" in fields.text("val_endi").upper() else "<"
     terms = {
-        term: raw_plane(
+        Channel(term): raw_plane(
             find_file(file.parent / fields.text(product + term)), shape, np.dtype(order + kind), fields.file.name
         )
         for term, kind in _TERMS.items()
     }
     place = _map_grid(fields) if product == "grd" else None
-    return assemble(covariance_planes(terms, file), file, f"UAVSAR {product.upper()}", lambda: place)
+    return assemble(terms.items(), file, f"UAVSAR {product.upper()}", lambda: place)
 
 
 def _read_annotation(file: Path) -> Fields:
