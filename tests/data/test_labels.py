@@ -109,9 +109,41 @@ def test_naming_class_zero_makes_it_a_class(tmp_path):
 @settings(max_examples=50, deadline=None, derandomize=True)
 @given(st.lists(st.integers(-(10**9), 10**9), min_size=2, max_size=40))
 def test_any_class_numbers_survive_indexing(numbers):
-    indices, classes = index_classes(LabelMap(None, np.array([numbers], np.int32)), unlabelled=numbers[:1])
+    indices, classes = index_classes(LabelMap(None, np.array([numbers], np.int32)), unlabelled=["only", numbers[0]])
     assert [classes[index].value if index >= 0 else numbers[0] for index in indices[0]] == numbers
 
 
 def test_default_colours_are_distinct():
     assert len({default_colour(index) for index in range(254)}) == 254
+
+
+ENVI_CLASSES = (
+    "file type = ENVI Classification\nclasses = 4\nclass lookup = {\n 0, 0, 0, 255, 0, 0,\n 0, 0, 0, 255,255,255}\n"
+    "class names = {\n Unclassified, open water,\n oat, rye}\n"
+)
+ENVI_NUMBERS = np.uint8([[0, 1, 1], [2, 3, 0]])
+
+
+@pytest.mark.parametrize(("data", "header"), [("roi", "roi.hdr"), ("roi.dat", "ROI.HDR"), ("roi.img", "roi.img.hdr")])
+def test_an_envi_classification_brings_its_names_and_colours(data, header, tmp_path):
+    m.envi(tmp_path / data, tmp_path / header, ENVI_NUMBERS, extra=ENVI_CLASSES)
+    for name in (data, header):
+        indices, classes = index_classes(read_label_map(tmp_path / name), styles={3: ClassStyle(name="barley")})
+        np.testing.assert_array_equal(indices, ENVI_NUMBERS.astype(int) - 1)
+        assert [entry.name for entry in classes] == ["open water", "oat", "barley"]
+        assert [entry.colour for entry in classes] == ["#ff0000", "#000000", "#ffffff"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("oat", "oat, winter", "4 classes, counting 0, but 'class names' has 5"),
+        ("rye}", "rye", "does not close the list 'class names'"),
+        ("255, 0, 0", "256, 0, 0", "three numbers from 0 to 255"),
+        ("Unclassified", "sea", r"0 \(sea\) could mark unlabelled pixels or be a class"),
+    ],
+)
+def test_an_unclear_envi_classification_is_refused(old, new, message, tmp_path):
+    m.envi(tmp_path / "roi", tmp_path / "roi.hdr", ENVI_NUMBERS, extra=ENVI_CLASSES.replace(old, new))
+    with pytest.raises(InputError, match=message):
+        index_classes(read_label_map(tmp_path / "roi"))

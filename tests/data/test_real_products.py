@@ -46,6 +46,11 @@ def test_flevoland(real_data):
     assert read_scene(real_data / "flevoland").georeference() is None
 
 
+def test_dropping_flevolands_buildings_does_not_train_on_its_background(real_data):
+    with pytest.raises(InputError, match="a class of 560,168 pixels"):
+        load_labelled_scene(SceneSource(name="flevoland", unlabelled=[15]))
+
+
 def test_flevolands_h_a_alpha_agrees_with_lapack_though_not_all_matrices_are_positive(real_data):
     matrices = pixels(real_data / "flevoland")[::3, ::3]
     values, vectors = np.linalg.eigh(unpack(matrices).numpy().astype(np.complex128))
@@ -114,6 +119,7 @@ def test_pisar_is_rank_one(real_data):
 def test_snaps_dimap(real_data):
     scene = read_scene(real_data / "formats/snap-dimap-c2/slc.dim")
     values, stored = scene.read(), bands(real_data / "formats/snap-dimap-c2/slc.data/C12_imag.img")[..., 0]
+    assert scene.pair == ("VH", "VV")
     assert np.isnan(values[..., 0]).mean() == pytest.approx(0.73, abs=0.005)
     np.testing.assert_array_equal(np.nan_to_num(values[..., 2].imag), stored)
     assert scene.georeference().transform == pytest.approx((0.00978256, 0, -10.8709666, 0, -0.00981632, 59.4949624))

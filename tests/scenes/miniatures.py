@@ -141,6 +141,30 @@ def dimap(folder, images, tie_points=None, no_data=0.0):
     return folder / "scene.dim"
 
 
+def snap_geotiff(file, images, no_data=0.0, polarisations=(), is_big=False):
+    """A big-endian TIFF or BigTIFF whose tag 65000 describes the bands. An image of None is a virtual band."""
+    bands = "".join(
+        f"<Spectral_Band_Info><BAND_INDEX>{index}</BAND_INDEX><BAND_NAME>{name}</BAND_NAME>"
+        f"<VIRTUAL_BAND>{image is None}</VIRTUAL_BAND><NO_DATA_VALUE_USED>true</NO_DATA_VALUE_USED>"
+        f"<NO_DATA_VALUE>{no_data}</NO_DATA_VALUE></Spectral_Band_Info>"
+        for index, (name, image) in enumerate(images.items())
+    )
+    stated = "".join(f'<MDATTR name="mds{at + 1}_tx_rx_polar">{name}</MDATTR>' for at, name in enumerate(polarisations))
+    document = (
+        '<?xml version="1.0" encoding="ISO-8859-1"?>\n<Dimap_Document>'
+        f"<Image_Interpretation>{bands}</Image_Interpretation><Dataset_Sources>{stated}</Dataset_Sources>"
+        "</Dimap_Document>"
+    )
+    stored = [np.float32(image) for image in images.values() if image is not None]
+    geotiff(file, stored, endianness="big", bigtiff="yes" if is_big else "no")
+    with rasterio.open(file, "r+") as raster:
+        raster.update_tags(TIFFTAG_IMAGEDESCRIPTION=document)
+    # GDAL writes no private tags, so the description's entry is renumbered.
+    entry = struct.pack(">HHQ" if is_big else ">HHI", 270, 2, len(document) + 1)
+    file.write_bytes(file.read_bytes().replace(entry, struct.pack(">H", 65000) + entry[2:]))
+    return file
+
+
 def pairs(values, names, kind):
     stored = np.empty(values.shape, [(name, kind) for name in names])
     stored[names[0]], stored[names[1]] = values.real, values.imag
@@ -199,6 +223,13 @@ def nisar_gcov(file, terms, mask=None):
             500_005 + 10.0 * np.arange(width),
             5_799_995 - 10.0 * np.arange(height),
         )
+    return file
+
+
+def nisar_gslc(file, channels, mask):
+    with h5py.File(nisar_gcov(file, channels, mask), "r+") as root:
+        root.move("science/LSAR/GCOV", "science/LSAR/GSLC")
+        root["science/LSAR/GSLC/grids/frequencyA"].move("listOfCovarianceTerms", "listOfPolarizations")
     return file
 
 

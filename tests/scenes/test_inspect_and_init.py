@@ -94,3 +94,20 @@ def test_init_never_replaces_a_file_and_writes_nothing_for_bad_labels(polsweep, 
     with pytest.raises(InputError, match="at least two"):
         polsweep("init", files[0], "--labels", files[1], "--unlabelled", "0,5", "--out", "new.yaml")
     assert [file.read_text() for file in tmp_path.glob("*.yaml")] == ["mine"]
+
+
+@pytest.mark.parametrize("command", [["inspect"], ["init"], ["decompose", "pauli", "--out", "a.tif"]])
+def test_no_command_takes_decibels(polsweep, tmp_path, command):
+    images = m.real_elements(m.coherency(S[1:] / 4000), "T")
+    folder = m.polsarpro(tmp_path / "T3", images | {"T22": 10 * np.log10(images["T22"])})
+    with pytest.raises(InputError, match=r"T22 .* decibels"):
+        polsweep(*command, folder)
+
+
+@pytest.mark.parametrize(("answer", "values"), [("255", [0, 1, 2]), ("0", [1, 2, 255]), ("only,2", [0, 1, 255])])
+def test_the_answer_to_a_question_about_labels_reaches_the_job(polsweep, files, tmp_path, answer, values):
+    labels = m.npy(tmp_path / "gt.npy", np.repeat([0, 1, 2, 255], 30).reshape(12, 10))
+    with pytest.raises(InputError, match="0 or 255"):
+        polsweep("init", files[0], "--labels", labels)
+    polsweep("init", files[0], "--labels", labels, "--unlabelled", answer, "--out", "a.yaml")
+    assert [entry.value for entry in load_labelled_scene(load_job(tmp_path / "a.yaml").data).classes] == values

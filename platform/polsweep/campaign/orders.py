@@ -9,8 +9,8 @@ import numpy as np
 
 from polsweep.data.images import LabelledImages, load_images
 from polsweep.data.labelled import load_labelled_scene, memory_allowance
-from polsweep.data.labels import read_integer_map
 from polsweep.data.layouts import Layout
+from polsweep.data.opening import read_overlay
 from polsweep.data.splits import Split, check_mask
 from polsweep.errors import InputError, without_credentials
 from polsweep.reporting.survey import scene_maps, survey
@@ -166,7 +166,7 @@ def _check_patch_size(settings: RunSettings, data: Data) -> None:
 
 def _regions(settings: RunSettings, data: Data, layout: Layout) -> tuple[np.ndarray | None, str | None]:
     split = settings.split
-    mask = None if split.path is None else check_mask(read_integer_map(split.path), data.labels, split)
+    mask = None if split.path is None else check_mask(read_overlay(split.path, settings.data), data.labels, split)
     return layout.regions(split, mask), None if mask is None else _digest(mask)
 
 

@@ -8,16 +8,19 @@ from pathlib import Path
 import numpy as np
 
 from polsweep.data.datasets import find_dataset
-from polsweep.data.labels import MAX_CLASSES, LabelClass, default_colour
+from polsweep.data.impossible import mark_impossible
+from polsweep.data.labels import MAX_CLASSES, LabelClass, LabelMap, index_classes
 from polsweep.data.readers import holds_channels
 from polsweep.data.readers.channels import other_words, recognise
 from polsweep.data.readers.planes import files_in, find_file, folders_in
 from polsweep.data.readers.stored_arrays import StoredArray, choose_array, npy_array, stored_arrays
-from polsweep.data.scene import mark_no_data
 from polsweep.errors import InputError
 
 _STACK_FILE = re.compile(r"([HV]{2})(_complex_patches)?\.npy", re.IGNORECASE)
 _PLACED_PATCH = re.compile(r".+_(?P<scene>[^_]+)_[HV]{2}_(?P<x>\d{1,9})_(?P<y>\d{1,9})", re.IGNORECASE)
+
+Marks = Sequence[int | str] | None
+"""A job's 'unlabelled'."""
 
 
 @dataclass(frozen=True)
@@ -40,12 +43,12 @@ class PatchCollection:
         return len(self.labels)
 
     def read(self, indices: Iterable[int]) -> np.ndarray:
-        """complex64 (n, H, W, channels). A pixel that is not finite, or zero in every channel, is NaN."""
+        """complex64 (n, H, W, channels). A pixel that is not finite, a fill, or zero in every channel is NaN."""
         wanted = [range(len(self))[index] for index in indices]
         patches = np.empty((len(wanted), *self.shape, len(self.channels)), np.complex64)
         for slot, index in enumerate(wanted):
             patches[slot] = self.read_patch(index)
-        return mark_no_data(patches)
+        return mark_impossible(patches, self.channels)
 
 
 def is_collection(folder: Path) -> bool:
@@ -54,13 +57,13 @@ def is_collection(folder: Path) -> bool:
     return bool(_stack_folders(folder)) or (len(_class_folders(folder)) > 1 and not holds_channels(folder))
 
 
-def open_named_collection(name: str) -> PatchCollection:
+def open_named_collection(name: str, unlabelled: Marks = None) -> PatchCollection:
     dataset = find_dataset(name)
     dataset.verify()
-    return open_collection(dataset.folder, dataset.classes)
+    return open_collection(dataset.folder, dataset.classes, unlabelled)
 
 
-def open_collection(folder: Path, known: Sequence[tuple[str, str]] = ()) -> PatchCollection:
+def open_collection(folder: Path, known: Sequence[tuple[str, str]] = (), unlabelled: Marks = None) -> PatchCollection:
     """Checks every file's header. `known` gives the name and colour of S1SLC_CVDL's classes 1, 2, ..."""
     if not is_collection(folder):
         raise InputError(
@@ -68,7 +71,9 @@ def open_collection(folder: Path, known: Sequence[tuple[str, str]] = ()) -> Patc
             "folders that each hold HH.npy, HV.npy and Labels.npy."
         )
     stacks = _stack_folders(folder)
-    return _open_stacks(stacks, known) if stacks else _open_class_folders(_class_folders(folder))
+    if stacks:
+        return _open_stacks(stacks, known, unlabelled)
+    return _open_class_folders(_class_folders(folder), unlabelled)
 
 
 def _stack_folders(folder: Path) -> list[Path]:
@@ -88,7 +93,7 @@ def _class_folders(folder: Path) -> dict[str, list[Path]]:
     return {path.name: files for path in folders_in(folder) if (files := list(filter(is_patch, files_in(path))))}
 
 
-def _open_class_folders(by_class: dict[str, list[Path]]) -> PatchCollection:
+def _open_class_folders(by_class: dict[str, list[Path]], unlabelled: Marks) -> PatchCollection:
     files = [file for members in by_class.values() for file in members]
     if len(by_class) > MAX_CLASSES:
         raise InputError(f"{files[0].parents[1]} has {len(by_class)} class folders; at most {MAX_CLASSES} are read.")
@@ -104,16 +109,20 @@ def _open_class_folders(by_class: dict[str, list[Path]]) -> PatchCollection:
         return np.moveaxis(values, 0, -1) if is_first else np.atleast_3d(values)
 
     height, width, depth = read_patch(0).shape
-    polarisations = {channel.element if (channel := recognise(file.stem)) else "" for file in files}
+    named = [recognise(file.stem) for file in files]
+    polarisations = {channel.element if channel and channel.family != "products" else "" for channel in named}
     is_named = depth == 1 and len(polarisations) == 1 and "" not in polarisations
     places = [match for file in files if (match := _PLACED_PATCH.fullmatch(file.stem))]
     is_placed = len(places) == len(files)
+    names = dict(enumerate(by_class, start=1))
+    numbers = np.repeat(list(names), [len(members) for members in by_class.values()])
+    labels, classes = index_classes(LabelMap(files[0].parents[1], numbers, names=names), unlabelled)
     return PatchCollection(
         "class folders",
         (height, width),
         tuple(polarisations) if is_named else tuple(f"channel {number + 1}" for number in range(depth)),
-        np.repeat(np.arange(len(by_class), dtype=np.int16), [len(members) for members in by_class.values()]),
-        tuple(LabelClass(index + 1, name, default_colour(index)) for index, name in enumerate(by_class)),
+        labels,
+        classes,
         np.array([place["scene"] for place in places] if is_placed else [""] * len(files)),
         np.array([(int(place["x"]), int(place["y"])) for place in places]) if is_placed else None,
         read_patch,
@@ -134,7 +143,7 @@ def _check_patches(array: StoredArray, file: Path, shape: tuple[int, ...], like:
         raise InputError(f"{file} holds real values, so it has no phase. Save the patches as complex arrays.")
 
 
-def _open_stacks(folders: list[Path], known: Sequence[tuple[str, str]]) -> PatchCollection:
+def _open_stacks(folders: list[Path], known: Sequence[tuple[str, str]], unlabelled: Marks) -> PatchCollection:
     stacks = [
         {match[1].upper(): file for file in files_in(folder) if (match := _STACK_FILE.fullmatch(file.name))}
         for folder in folders
@@ -152,14 +161,8 @@ def _open_stacks(folders: list[Path], known: Sequence[tuple[str, str]]) -> Patch
         arrays.append([npy_array(files[name]) for name in channels])
         for name, array in zip(channels, arrays[-1], strict=True):
             _check_patches(array, files[name], (len(numbers[-1]), *patch_shape), folder / "Labels.npy")
-    values, labels = np.unique(np.concatenate(numbers), return_inverse=True)
-    if len(values) > MAX_CLASSES:
-        raise InputError(f"The Labels.npy files in {folders[0].parent} hold more than {MAX_CLASSES} classes.")
-    styles = dict(enumerate(known, start=1))
-    classes = tuple(
-        LabelClass(value, *styles.get(value, (f"class {value}", default_colour(index))))
-        for index, value in enumerate(values.tolist())
-    )
+    stored = LabelMap(f"Labels.npy under {folders[0].parent}", np.concatenate(numbers)).with_classes(known)
+    labels, classes = index_classes(stored, unlabelled)
     counts = [len(part) for part in numbers]
     starts = np.cumsum([0, *counts])
 
@@ -169,7 +172,7 @@ def _open_stacks(folders: list[Path], known: Sequence[tuple[str, str]]) -> Patch
 
     scenes = np.repeat([folder.name for folder in folders], counts)
     shape = patch_shape[0], patch_shape[1]
-    return PatchCollection("S1SLC_CVDL", shape, channels, labels.astype(np.int16), classes, scenes, None, read_patch)
+    return PatchCollection("S1SLC_CVDL", shape, channels, labels, classes, scenes, None, read_patch)
 
 
 def _stack_labels(folder: Path) -> np.ndarray:

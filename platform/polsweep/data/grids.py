@@ -83,8 +83,8 @@ def _share_points(theirs: Georeference, ours: Georeference) -> bool:
     """Whether both have control points at the same pixels or on the same ground, so that their fits err alike."""
     if not theirs.points or len(theirs.points) != len(ours.points):
         return False
-    is_same = np.isclose(theirs.points, ours.points, rtol=1e-9).all(axis=0)
-    return bool(is_same[:2].all() or is_same[2:4].all())
+    is_same = np.isclose(np.array(theirs.points), np.array(ours.points), rtol=1e-9)
+    return bool(is_same[:, :2].all() or is_same[:, 2:4].all())
 
 
 def _earthly_crs(place: Georeference) -> Any:

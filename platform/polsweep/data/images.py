@@ -39,18 +39,22 @@ class LabelledImages(PatchCollection):
 
 
 def _open(source: SceneSource, task: str) -> PatchCollection:
-    known = {"dataset", "options", "bands", "unlabelled", "classes"} if source.dataset else {"name", "path"}
-    if others := source.model_dump(exclude_defaults=True, exclude=known):
+    known = {"unlabelled"} | ({"dataset", "options", "bands", "classes"} if source.dataset else {"name", "path"})
+    if others := source.model_dump(exclude_defaults=True, exclude_none=True, exclude=known):
         raise InputError(f"A collection of patches is read as it is. Remove data.{min(others)}.")
     if source.dataset:
         return open_dataset(source, task)
     if source.name and not DATASETS[source.name].is_collection:
         raise InputError(f"{source.name} is a scene, not a collection of patches. Use task: pixel or segmentation.")
-    return open_collection(source.path) if source.path else open_named_collection(str(source.name))
+    if source.path:
+        return open_collection(source.path, unlabelled=source.unlabelled)
+    return open_named_collection(str(source.name), source.unlabelled)
 
 
 def load_images(source: SceneSource, task: str = "image") -> LabelledImages:
     found = _open(source, task)
+    if task == "image" and len(found.classes) < 2:
+        raise InputError(f"The patches have {len(found.classes)} class(es), and two are needed. Check 'unlabelled'.")
     shape = (len(found), *found.shape, len(found.channels))
     patches = np.empty(shape, np.complex64) if 8 * np.prod(shape) <= memory_allowance() else None
     places = None if found.positions is None else found.positions.tolist()

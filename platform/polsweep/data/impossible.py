@@ -3,12 +3,13 @@
 The rules for a pixel look at that pixel alone, so that no result depends on the window in which it was read.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 
 import numpy as np
 
+from polsweep.data.scene import NO_DATA, mark_no_data
 from polsweep.errors import InputError
 
 Elements = Mapping[str, np.ndarray]
@@ -22,6 +23,7 @@ _LARGE_FILLS = [
     *(65535, 2**32),
 ]
 _FILLS = np.array(_SMALL_FILLS + _LARGE_FILLS, np.float32)
+_SATURATED = 32767
 # Rounding and noise subtraction leave calibrated powers a little below zero, but never this far.
 _LEAST_SPAN = -0.5
 # A cross product is at most half the total power. Lossy formats exceed that, though not by this much.
@@ -43,9 +45,8 @@ def is_fill(elements: Elements) -> np.ndarray:
         size = np.abs(image)
         found |= size >= _HUGE
         if (large := size > 9000).any():
-            # Saturated samples are not fills, so a positive number counts only in a cross product.
             values = image[large]
-            found[large] |= _is_listed(values.real) & _is_flat(values) & ((values.real < 0) | bool(powers))
+            found[large] |= _is_listed(values.real) & _is_flat(values) & (values.real != _SATURATED)
     for image in powers:
         size = np.abs(image)
         found |= size >= _HUGE
@@ -69,6 +70,13 @@ def is_impossible(elements: Elements) -> np.ndarray:
     return found
 
 
+def mark_impossible(values: np.ndarray, channels: Sequence[str]) -> np.ndarray:
+    """Set to NaN, in place, the pixels of complex64 (..., channels) `values` that are impossible or have no data."""
+    images = zip(channels, np.moveaxis(values, -1, 0), strict=True)
+    values[is_impossible({name: image.real if _is_power(name) else image for name, image in images})] = NO_DATA
+    return mark_no_data(values)
+
+
 def check_linear(sample: Elements, where: Path) -> None:
     """Refuse a scene whose `sample` of pixels, which is free of fills, is in decibels or is no covariance."""
     powers = {name: values for name, values in sample.items() if _is_power(name)}
@@ -76,8 +84,9 @@ def check_linear(sample: Elements, where: Path) -> None:
     least_share = 0.05 if powers else 0.9
     for name, values in (powers or sample).items():
         negative = values.real[values.real < -1]
-        is_varied = len(np.unique(negative)) >= _FEW_PIXELS
-        if is_varied and len(negative) > least_share * len(values) and np.abs(values).max() < _MOST_DECIBELS:
+        if len(np.unique(negative)) < _FEW_PIXELS or len(negative) < least_share * len(values):
+            continue
+        if max(values.real.max(), -np.median(np.unique(negative))) < _MOST_DECIBELS:
             raise InputError(
                 f"{name} in {where} seems to be in decibels: {len(negative) / len(values):.0%} of its sampled values "
                 f"are negative, down to {negative.min():.1f}. Export the scene in linear units, without converting "
@@ -98,7 +107,7 @@ def check_linear(sample: Elements, where: Path) -> None:
 
 def _powers_of(element: str) -> tuple[str, str]:
     """Return the powers in an element's row and column: T11 and T22 for T12, and HHHH and HVHV for HHHV."""
-    if element[0] in "TC":
+    if len(element) == 3 and element[0] in "TC":
         return element[0] + element[1] * 2, element[0] + element[2] * 2
     return element[:2] * 2, element[2:] * 2
 

@@ -7,15 +7,15 @@ import numpy as np
 
 from polsweep.data.collection import is_collection
 from polsweep.data.datasets import DATASETS
-from polsweep.data.labels import UNLABELLED, LabelClass, LabelMap, index_classes, read_integer_map, read_label_map
-from polsweep.data.preprocessing import blocks_of
+from polsweep.data.labels import UNLABELLED, LabelClass, LabelMap, index_classes, read_label_map
+from polsweep.data.overlays import check_position, part_under_crop
+from polsweep.data.preprocessing import blocks_of, multilooked
 from polsweep.data.readers import read_scene
 from polsweep.data.scene import NO_DATA, Scene, Window
 from polsweep.data.simulator import COVERS, simulate
-from polsweep.data.source import ClassStyle, SceneSource
+from polsweep.data.source import SceneSource
 from polsweep.errors import InputError
 
-_GRID_TOLERANCE_PIXELS = 1.0
 _NOT_A_SCENE = "{} is a collection of patches, but a scene is needed here. Give the file or folder of one scene."
 
 
@@ -29,58 +29,40 @@ class OpenedSource:
     scene: Scene
     own_labels: LabelMap | None = None
 
+    @property
+    def multilooked(self) -> Scene:
+        """The scene on the grid that training sees. Only its shape and position mean anything."""
+        return multilooked(self.scene, *self.source.multilook)
+
     def labels(self) -> tuple[np.ndarray, tuple[LabelClass, ...]] | None:
         """Class indices, int16 with -1 for unlabelled, on the cropped and multilooked grid; and the classes."""
-        source = self.source
-        stored, known = self._stored_labels()
+        source, stored = self.source, self._stored_labels()
         if stored is None:
             return None
-        self._check_grid(stored)
-        styles = {number: ClassStyle(name=name, colour=colour) for number, (name, colour) in enumerate(known, start=1)}
-        for number, style in (source.classes or {}).items():
-            styles[number] = styles.get(number, style).model_copy(update=style.model_dump(exclude_none=True))
-        indices, classes = index_classes(stored, source.unlabelled, styles)
-        shape = self.scene.shape[0] // source.multilook[0], self.scene.shape[1] // source.multilook[1]
-        if indices.shape != shape:
-            indices = _multilook_labels(_on_window(indices, stored.file, self.whole, self.window), *source.multilook)
-        return indices, classes
+        indices, classes = index_classes(stored, source.unlabelled, source.classes)
+        if indices.shape == self.multilooked.shape:
+            check_position(stored, self.multilooked)
+            return indices, classes
+        return _multilook_labels(part_under_crop(indices, stored, self.whole, self.window), *source.multilook), classes
 
-    def _stored_labels(self) -> tuple[LabelMap | None, tuple[tuple[str, str], ...]]:
-        """The label map, and the names and colours that come with it."""
+    def _stored_labels(self) -> LabelMap | None:
         source = self.source
         if source.labels:
-            return read_label_map(source.labels, source.labels_variable), ()
+            return read_label_map(source.labels, source.labels_variable)
         if source.name and (dataset := DATASETS[source.name]).labels:
-            stored = read_label_map(dataset.folder / dataset.labels)
-            return replace(
-                stored, values=stored.values[::-1]
-            ) if dataset.labels_upside_down else stored, dataset.classes
-        return self.own_labels, tuple((cover.name, cover.colour) for cover in COVERS)
-
-    def _check_grid(self, stored: LabelMap) -> None:
-        """Labels of the right size may still have been rasterised over another extent."""
-        theirs = stored.georeference
-        scene = self.whole if stored.values.shape == self.whole.shape else self.scene
-        if not (theirs and theirs.transform and stored.values.shape == scene.shape):
-            return
-        if not ((ours := scene.georeference()) and ours.transform):
-            return
-        corners = np.array([[0, scene.shape[1]], [0, scene.shape[0]], [1, 1]])
-        grid = np.reshape(ours.transform, (2, 3))
-        apart = np.linalg.norm((np.reshape(theirs.transform, (2, 3)) - grid) @ corners, axis=0).max()
-        if apart > _GRID_TOLERANCE_PIXELS * np.linalg.norm(grid[:, :2], axis=0).max():
-            raise InputError(
-                f"{stored.file} has the scene's size but lies on another map grid. "
-                "Rasterise the labels with the scene's extent and coordinate system."
-            )
+            stored = read_label_map(dataset.folder / dataset.labels).with_classes(dataset.classes)
+            return replace(stored, values=stored.values[::-1]) if dataset.labels_upside_down else stored
+        return self.own_labels
 
 
 def open_source(source: SceneSource) -> OpenedSource:
-    """Reads headers only, apart from a mask and the checksums of a named data set."""
+    """Reads only headers and a sample of pixels, apart from a mask and the checksums of a named data set."""
     own_labels = None
     if source.simulate:
         whole, values = simulate(source.simulate)
-        own_labels = LabelMap(Path("the simulated labels"), values)
+        own_labels = LabelMap("the simulated labels", values).with_classes(
+            (cover.name, cover.colour) for cover in COVERS
+        )
     elif source.path:
         if is_collection(source.path):
             raise InputError(_NOT_A_SCENE.format(source.path))
@@ -91,9 +73,23 @@ def open_source(source: SceneSource) -> OpenedSource:
     rows, columns = (slice(*(span or (0, length))) for span, length in zip(spans, whole.shape, strict=True))
     scene = whole.cropped(rows, columns)
     if source.mask:
-        valid = _on_window(read_integer_map(source.mask) != 0, source.mask, whole, (rows, columns))
+        mask = read_label_map(source.mask)
+        valid = part_under_crop(mask.numbers() != 0, mask, whole, (rows, columns))
         scene = _masked(scene, valid, source.mask)
     return OpenedSource(source, whole, (rows, columns), scene, own_labels)
+
+
+def read_overlay(path: Path, source: SceneSource) -> np.ndarray:
+    """Return the int32 (H, W) numbers of a raster laid over the cropped and multilooked scene, with 0 for no data.
+
+    A raster of that scene's size is refused if it lies elsewhere. The caller checks the size.
+    """
+    stored = read_label_map(path)
+    if stored.georeference and not source.dataset:
+        scene = open_source(source).multilooked
+        if stored.values.shape == scene.shape:
+            check_position(stored, scene)
+    return stored.numbers()
 
 
 def _open_named(name: str) -> Scene:
@@ -112,26 +108,6 @@ def _masked(scene: Scene, valid: np.ndarray, file: Path) -> Scene:
         return values
 
     return replace(scene, read_window=read_window, files=(*scene.files, file))
-
-
-def _on_window(image: np.ndarray, file: Path, whole: Scene, window: Window) -> np.ndarray:
-    """The part of a map under the crop. The map covers either the whole scene or just the crop."""
-    cropped = tuple(span.stop - span.start for span in window)
-    if image.shape == whole.shape:
-        return image[window]
-    if image.shape == cropped:
-        return image
-    sizes = " × ".join(map(str, whole.shape)) + (
-        "" if cropped == whole.shape else " (cropped: {} × {})".format(*cropped)
-    )
-    advice = (
-        "It seems transposed: swap its axes."
-        if image.shape[::-1] in (whole.shape, cropped)
-        else "Give the map made for this scene."
-    )
-    raise InputError(
-        f"{file} is {image.shape[0]} × {image.shape[1]} (rows × columns), but the scene is {sizes}. {advice}"
-    )
 
 
 def _multilook_labels(indices: np.ndarray, row_step: int, column_step: int) -> np.ndarray:

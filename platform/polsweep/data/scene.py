@@ -111,7 +111,12 @@ def _shift(span: slice, offset: int) -> slice:
 
 def mark_no_data(values: np.ndarray) -> np.ndarray:
     """Sets to NaN, in place, the pixels of (..., n) that are zero in every channel or not finite in any."""
-    values[~(np.isfinite(values).all(axis=-1) & values.any(axis=-1))] = NO_DATA
+    is_finite, is_measured = np.ones(values.shape[:-1], bool), np.zeros(values.shape[:-1], bool)
+    # NumPy reduces a short last axis slowly, so the tests run over all values and are then combined by channel.
+    for finite, nonzero in zip(np.moveaxis(np.isfinite(values), -1, 0), np.moveaxis(values != 0, -1, 0), strict=True):
+        is_finite &= finite
+        is_measured |= nonzero
+    values[~(is_finite & is_measured)] = NO_DATA
     return values
 
 

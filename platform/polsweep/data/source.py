@@ -1,9 +1,20 @@
 """The keys of a job's `data:` section that say which scene is read, and how. Validating them reads no file."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    StringConstraints,
+    ValidatorFunctionWrapHandler,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from polsweep.data.datasets import find_dataset
 from polsweep.paths import JobPath
@@ -11,6 +22,8 @@ from polsweep.polarimetry.bases import REFINED_LEE_GRIDS, DualPol
 from polsweep.section import Section
 
 MAX_WINDOW = 99
+ONLY = "only"
+"""In `unlabelled`, this word says that every value not listed is a class, whatever the map looks like."""
 
 Colour = Annotated[str, StringConstraints(pattern=r"^#[0-9a-fA-F]{6}$", to_lower=True)]
 
@@ -75,6 +88,15 @@ class ClassStyle(Section):
         return {"name": given} if isinstance(given, str) else given
 
 
+class _ListedStyle(ClassStyle):
+    """A style whose class number is only its place in a list."""
+
+
+def is_listed(styles: Mapping[int, ClassStyle]) -> bool:
+    """Whether the user gave 'classes' as a list, and so never saw which number each name got."""
+    return bool(styles) and all(isinstance(style, _ListedStyle) for style in styles.values())
+
+
 class Preprocessing(Section):
     """What is done to pixel values after reading, in this order. Prediction repeats it."""
 
@@ -123,7 +145,7 @@ class SceneSource(Preprocessing):
 
     labels: JobPath | None = None
     labels_variable: str | None = None
-    unlabelled: tuple[int | Colour, ...] | None = None
+    unlabelled: tuple[int | Colour | Literal["only"], ...] | None = None
     classes: dict[int, ClassStyle] | None = None
 
     @field_validator("name")
@@ -141,10 +163,17 @@ class SceneSource(Preprocessing):
     def _accept_one_value(cls, given: Any) -> Any:
         return [given] if isinstance(given, int | str) else given
 
-    @field_validator("classes", mode="before")
+    @field_validator("classes", mode="wrap")
     @classmethod
-    def _number_from_one(cls, given: Any) -> Any:
-        return dict(enumerate(given, start=1)) if isinstance(given, list | tuple) else given
+    def _number_from_one(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        if not isinstance(given, list | tuple):
+            return validate(given)
+        styles = validate(dict(enumerate(given, start=1)))
+        return {number: _ListedStyle(name=style.name, colour=style.colour) for number, style in styles.items()}
+
+    @field_serializer("classes", mode="wrap")
+    def _keep_a_list(self, styles: dict[int, ClassStyle] | None, dump: SerializerFunctionWrapHandler) -> Any:
+        return list(dump(styles).values()) if styles and is_listed(styles) else dump(styles)
 
     @model_validator(mode="after")
     def _check_one_scene(self) -> Self:

@@ -26,9 +26,9 @@ from polsweep.polarimetry.bases import CHANNELS
 def summarise(source: SceneSource, quicklook: Path | None = None, progress: Progress = iter) -> dict[str, Any]:
     """The facts of whatever `source` names. Only a scene gets a quick-look."""
     if source.name and DATASETS[source.name].is_collection:
-        return _summarise_collection(open_named_collection(source.name))
+        return _summarise_collection(open_named_collection(source.name, source.unlabelled))
     if source.path and is_collection(source.path):
-        return _summarise_collection(open_collection(source.path))
+        return _summarise_collection(open_collection(source.path, unlabelled=source.unlabelled))
     return _summarise_scene(open_source(source), quicklook, progress)
 
 
@@ -81,7 +81,7 @@ def _summarise_collection(collection: PatchCollection) -> dict[str, Any]:
         "width": collection.shape[1],
         "basis": "S2" if set(collection.channels) <= set(CHANNELS["S2"]) else None,
         "channels": list(collection.channels),
-        "classes": _describe_classes(collection.classes, np.bincount(collection.labels)),
+        "classes": _describe_classes(collection.classes, np.bincount(collection.labels - UNLABELLED)[1:]),
     }
 
 

@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 
 from polsweep.data.collection import PatchCollection
-from polsweep.data.labels import MAX_CLASSES, UNLABELLED, LabelClass, default_colour
+from polsweep.data.impossible import mark_impossible
+from polsweep.data.labels import UNLABELLED, LabelClass, LabelMap, index_classes
+from polsweep.data.labels.label_map import BLANK
+from polsweep.data.scene import has_data
 from polsweep.data.source import SceneSource
 from polsweep.errors import InputError
 from polsweep.polarimetry.bases import CHANNELS
@@ -78,37 +81,35 @@ def open_dataset(source: SceneSource, task: str) -> PatchCollection:
     shape = items.image(0).shape
     if not np.array_equal(items.image(0), items.image(0), equal_nan=True):
         raise InputError(f"{name} gives another image each time it is read, so nothing could resume. Seed it by index.")
+    channels = source.bands or (CHANNELS["S2"] if shape[2] == 4 else [f"channel {n + 1}" for n in range(shape[2])])
+    if len(channels) != shape[2]:
+        raise InputError(f"data.bands names {len(channels)} channels, but the images of {name} have {shape[2]}.")
     wanted, targets = () if task == "image" else shape[:2], []
     for index in range(count):
         image, target = items.pair(index)
         if image.shape != shape:
             raise InputError(f"The images of {name} differ in size: item {index} and the first. Crop them alike.")
         if task == "reconstruction":
-            target = np.where(np.isfinite(image).all(-1) & image.any(-1), np.int16(0), np.int16(UNLABELLED))
+            valid = has_data(mark_impossible(image.astype(np.complex64), channels))
+            target = np.where(valid, np.int16(0), np.int16(UNLABELLED))
         elif target is None or target.shape != wanted or target.dtype.kind not in "iuf" or (target % 1 != 0).any():
             kind = "a class number" if task == "image" else "an (H, W) map of class numbers"
             raise InputError(f"For the {task} task, {name} must give {kind} with each image; item {index} has none.")
         targets.append(target)
-    labels, classes = (np.stack(targets), ()) if task == "reconstruction" else _indexed(np.stack(targets), source)
-    channels = source.bands or (CHANNELS["S2"] if shape[2] == 4 else [f"channel {n + 1}" for n in range(shape[2])])
-    if len(channels) != shape[2]:
-        raise InputError(f"data.bands names {len(channels)} channels, but the images of {name} have {shape[2]}.")
+    stacked = np.stack(targets)
+    labels, classes = (stacked, ()) if task == "reconstruction" else _indexed(stacked, source, name)
     scenes = np.full(count, "")
     return PatchCollection(name, shape[:2], tuple(channels), labels, classes, scenes, None, items.image)
 
 
-def _indexed(targets: np.ndarray, source: SceneSource) -> tuple[np.ndarray, tuple[LabelClass, ...]]:
-    # As in a scene's label map, 0 marks pixels without a label. Patches are mostly numbered from 0.
-    ignored = source.unlabelled if source.unlabelled is not None else [0] * (targets.ndim > 1)
-    values = [int(value) for value in np.unique(targets) if value >= 0 and value not in ignored]
-    if not 2 <= len(values) <= MAX_CLASSES:
+def _indexed(targets: np.ndarray, source: SceneSource, name: str) -> tuple[np.ndarray, tuple[LabelClass, ...]]:
+    """Targets are read as a scene's label map is, but a negative one is never a class."""
+    values = targets.astype(np.int64)
+    values[values < 0] = BLANK
+    labels, classes = index_classes(LabelMap(name, values), source.unlabelled, source.classes)
+    if len(classes) < 2:
         raise InputError(
-            f"The Dataset has {len(values)} class(es), and 2 to {MAX_CLASSES} are needed. "
+            f"The Dataset has {len(classes)} class(es), and at least two are needed. "
             "If 0 is a class, set 'unlabelled: []'."
         )
-    labels = np.where(np.isin(targets, values), np.searchsorted(values, targets), UNLABELLED).astype(np.int16)
-    styles = {value: style.model_dump(exclude_none=True) for value, style in (source.classes or {}).items()}
-    return labels, tuple(
-        LabelClass(value, **{"name": f"class {value}", "colour": default_colour(index)} | styles.get(value, {}))
-        for index, value in enumerate(values)
-    )
+    return labels, classes

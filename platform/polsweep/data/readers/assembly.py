@@ -26,10 +26,12 @@ def assemble(
     georeference: Callable[[], Georeference | None] = no_georeference,
     mask: Plane | None = None,
     pair: Pair | None = None,
+    is_measured: bool = True,
 ) -> Scene:
     """Return the scene that these planes make up, after checking a sample of its pixels.
 
     Where `mask` is zero or NaN, there is no data. `pair` is what the product says of a C2's polarisations.
+    A scene that is not measured, such as a model's reconstruction, need not look like a radar's.
     """
     # A complex plane is whole, even if its name happens to hold a word such as I or RE.
     named = without_derived([(name._replace(part="") if plane.is_complex else name, plane) for name, plane in planes])
@@ -57,7 +59,8 @@ def assemble(
         pair = recipe.pair
     files = tuple(dict.fromkeys(plane.file for plane in stored))
     scene = Scene(recipe.basis, recipe.channels, stored[0].shape, read_window, format, files, georeference, pair)
-    _check_sample(readers, mask, scene.shape, where)
+    if is_measured:
+        _check_sample(readers, mask, scene.shape, where)
     return scene
 
 

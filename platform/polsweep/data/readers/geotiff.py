@@ -114,7 +114,8 @@ def _snap_bands(document: Element, count: int, file: Path) -> list[Band]:
 
 
 def _plane(raster: DatasetReader, file: Path, index: int) -> Plane:
-    has_mask = MaskFlags.per_dataset in raster.mask_flag_enums[index - 1]
+    with rasterio.Env():  # Outside one, GDAL prints what it thinks of SNAP's tags.
+        has_mask = MaskFlags.per_dataset in raster.mask_flag_enums[index - 1]
 
     def read(rows: slice, columns: slice) -> np.ndarray:
         window = Window.from_slices(rows, columns)

@@ -83,8 +83,9 @@ def _open_files(files: list[Path], where: Path, bands: Sequence[str] | None) -> 
 
     tiffs = {file: read_geotiff(file, bands) for file in files}
     places = {file: tiff.place for file, tiff in tiffs.items() if tiff.place}
+    place = next(iter(places.values()), None)
     planes = [entry for tiff in tiffs.values() for entry in tiff.planes]
-    scene = assemble(planes, where, "GeoTIFF", lambda: next(iter(places.values()), None))
+    scene = assemble(planes, where, "GeoTIFF", lambda: place, is_measured=not is_own_output(files[0]))
     require_one_grid(places, scene.shape, _TOLERANCE_PIXELS)
     if (document := tiffs[files[0]].snap_document) is not None:
         scene = with_stated_pair(scene, document)
