@@ -22,7 +22,7 @@ Crop = Annotated[str | None, typer.Option(metavar="ROWS,COLUMNS", help="The wind
 Mask = Annotated[Path | None, typer.Option(help="An image or array that is 0 where there is no data.")]
 Multilook = Annotated[str | None, typer.Option(metavar="ROWS,COLUMNS", help="Average blocks, such as 4,2.")]
 DualPol = Annotated[str | None, typer.Option(help="Use two polarisations only: HH-HV, VV-VH or HH-VV.")]
-Labels = Annotated[Path | None, typer.Option(help="A label map: PNG, BMP, GeoTIFF, .mat or .npy.")]
+Labels = Annotated[Path | None, typer.Option(help="A label map: PNG, BMP, GeoTIFF, ENVI, .mat or .npy.")]
 LabelsVariable = Annotated[str | None, typer.Option(help="The label map's variable in a .mat file.")]
 Unlabelled = Annotated[str | None, typer.Option(help="Values or colours that mean no label, such as 0,255, or none.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N or auto.")]
