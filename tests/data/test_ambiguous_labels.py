@@ -10,7 +10,9 @@ from PIL import Image, ImageDraw
 
 from polsweep.data.images import load_images
 from polsweep.data.labels import LabelMap, index_classes, read_label_map
+from polsweep.data.layouts import ImageLayout
 from polsweep.data.source import SceneSource
+from polsweep.data.splits import SplitSettings
 from polsweep.errors import InputError
 from scenes import miniatures as m
 
@@ -219,6 +221,14 @@ def test_a_collections_mark_for_ignore_is_asked_about(mark, tmp_path):
     with pytest.raises(InputError, match=f"{mark} could mark unlabelled patches"):
         load_images(SceneSource(path=tmp_path))
     assert load_images(SceneSource(path=tmp_path, unlabelled=mark)).labels.tolist() == [0, 1, -1, 2]
+
+
+def test_unlabelled_patches_fall_in_no_part_of_a_block_split(tmp_path):
+    m.npy(tmp_path / "city/HH.npy", m.random_scattering((90, 4, 4))[..., 0])
+    m.npy(tmp_path / "city/Labels.npy", [0, 1, 255] * 30)
+    layout, settings = ImageLayout(load_images(SceneSource(path=tmp_path, unlabelled=255))), SplitSettings()
+    split = layout.draw(layout.regions(settings, None), settings, 0)
+    assert sorted([*split.train, *split.val, *split.test]) == [index for index in range(90) if index % 3 != 2]
 
 
 def test_a_folder_of_unlabelled_patches_is_asked_about(tmp_path):

@@ -166,7 +166,7 @@ class ImageLayout(Layout):
         return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
 
     def _groups(self) -> np.ndarray:
-        return self._scenes * (self.labels.max() + 2) + self.labels.astype(np.int64)
+        return self._scenes * (self.labels.max() + 2) + self.labels.astype(np.int64) + 1  # Unlabelled is -1.
 
     def _distances(self, targets: np.ndarray) -> np.ndarray:
         from scipy.spatial import KDTree
