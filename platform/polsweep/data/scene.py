@@ -28,7 +28,8 @@ class Scene:
 
     `read_window` takes slices that lie inside the scene and returns a new array, as `read` describes it.
     `pair` holds the polarisations of a dual-pol scene in the order of its channels (of C11 and C22), as `pair_of`
-    names them. It is None for other scenes, and for a stored C2 whose product does not say.
+    names them. It is None for other scenes, and for a stored C2 whose product does not say. `notes` are sentences
+    about the product, which `inspect` prints.
     """
 
     basis: Basis
@@ -39,6 +40,7 @@ class Scene:
     files: tuple[Path, ...] = ()
     georeference: Callable[[], Georeference | None] = no_georeference
     pair: Pair | None = None
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         height, width = self.shape
@@ -109,7 +111,12 @@ def _shift(span: slice, offset: int) -> slice:
 
 def mark_no_data(values: np.ndarray) -> np.ndarray:
     """Sets to NaN, in place, the pixels of (..., n) that are zero in every channel or not finite in any."""
-    values[~(np.isfinite(values).all(axis=-1) & values.any(axis=-1))] = NO_DATA
+    is_finite, is_measured = np.ones(values.shape[:-1], bool), np.zeros(values.shape[:-1], bool)
+    # NumPy reduces a short last axis slowly, so the tests run over all values and are then combined by channel.
+    for finite, nonzero in zip(np.moveaxis(np.isfinite(values), -1, 0), np.moveaxis(values != 0, -1, 0), strict=True):
+        is_finite &= finite
+        is_measured |= nonzero
+    values[~(is_finite & is_measured)] = NO_DATA
     return values
 
 

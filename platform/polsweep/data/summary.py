@@ -26,9 +26,9 @@ from polsweep.polarimetry.bases import CHANNELS
 def summarise(source: SceneSource, quicklook: Path | None = None, progress: Progress = iter) -> dict[str, Any]:
     """The facts of whatever `source` names. Only a scene gets a quick-look."""
     if source.name and DATASETS[source.name].is_collection:
-        return _summarise_collection(open_named_collection(source.name))
+        return _summarise_collection(open_named_collection(source.name, source.unlabelled))
     if source.path and is_collection(source.path):
-        return _summarise_collection(open_collection(source.path))
+        return _summarise_collection(open_collection(source.path, unlabelled=source.unlabelled))
     return _summarise_scene(open_source(source), quicklook, progress)
 
 
@@ -67,6 +67,7 @@ def _summarise_scene(opened: OpenedSource, quicklook: Path | None, progress: Pro
         "no_data_pixels": scene.shape[0] * scene.shape[1] - valid_pixels,
         "georeference": _describe_place(scene.georeference()),
         "classes": _describe_classes(classes, counts[1:]),
+        "notes": list(scene.notes),
         "quicklook": str(quicklook) if quicklook else None,
     }
 
@@ -80,7 +81,7 @@ def _summarise_collection(collection: PatchCollection) -> dict[str, Any]:
         "width": collection.shape[1],
         "basis": "S2" if set(collection.channels) <= set(CHANNELS["S2"]) else None,
         "channels": list(collection.channels),
-        "classes": _describe_classes(collection.classes, np.bincount(collection.labels)),
+        "classes": _describe_classes(collection.classes, np.bincount(collection.labels - UNLABELLED)[1:]),
     }
 
 
@@ -103,6 +104,8 @@ def format_summary(facts: dict[str, Any]) -> str:
         if place:
             kind = "map grid" if place["transform"] else f"{place['control_points']} control points"
             rows["Position"] = f"{kind} in {place['crs'] or 'an unknown coordinate system'}"
+        if facts["notes"]:
+            rows["Note"] = " ".join(facts["notes"])
         if facts["quicklook"]:
             rows["Quick-look"] = facts["quicklook"]
     if classes := facts["classes"]:
