@@ -6,10 +6,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from polsweep.data.impossible import mark_impossible
 from polsweep.data.labels import LabelClass
 from polsweep.data.maps import MapLayout, Progress, write_map
 from polsweep.data.normalization import LogAmplitude
-from polsweep.data.scene import NO_DATA, Scene, has_data, mark_no_data
+from polsweep.data.scene import NO_DATA, Scene, has_data
 from polsweep.errors import InputError
 from polsweep.training.adaptation import Corrections, as_trained_on
 from polsweep.training.checkpoint import Predictor
@@ -50,7 +51,7 @@ def predict_array(predictor: Predictor, values: np.ndarray) -> np.ndarray:
             f"The model takes a complex {shape} array with channels {' '.join(predictor.channels)}; "
             f"got {values.dtype} {values.shape}."
         )
-    values = mark_no_data(values.astype(np.complex64))
+    values = mark_impossible(values.astype(np.complex64), predictor.channels)
     if is_image:
         with torch.no_grad():
             batches = predictor.batches(torch.from_numpy(values))
