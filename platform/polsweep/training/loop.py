@@ -64,9 +64,9 @@ class Run:
         if not self.done:
             self._resume()
         if workers.count() > 1 and not settings.model_entry.is_fitted:
-            self.replicated = DistributedDataParallel(
-                self.model, forward_sync_buffers=False, find_unused_parameters=self.is_users
-            )
+            self.replicated = DistributedDataParallel(self.model, find_unused_parameters=self.is_users)
+            # Buffers are shared once, above, and not at each step. The argument for that is new in torch 2.13.
+            self.replicated.broadcast_buffers = False
 
     @property
     def done(self) -> bool:
