@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from polsweep.errors import InputError, without_credentials
+from polsweep.urls import with_encoded_credentials
 
 _MOST_READS = 12
 
@@ -31,6 +32,9 @@ class BucketPath:
 
     url: str
     inner: str = ""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "url", with_encoded_credentials(self.url))
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, inner=f"{self.inner}/{name}")

@@ -11,7 +11,8 @@ class InputError(ValueError):
 
 def without_credentials(text: str) -> str:
     """`text` with no user, password, key or token in its URLs."""
-    text = re.sub(r"""(://|\bs3:/(?!/))[^\s"]*@""", r"\1", text)  # A path made of a URL has lost a slash.
+    # A path made of a URL has lost a slash. A secret may hold '/' and '@', but in NAME/a@b there is none.
+    text = re.sub(r"""(?i)(://|\bs3:/(?!/))(?=[^\s"/]*[:@])[^\s"]*@""", r"\1", text)
     return re.sub(
         r"""(?i)([?&][\w.-]*(?:key|secret|token|password|signature|credential)[\w.-]*=)[^\s&"\\]+""", r"\1***", text
     )

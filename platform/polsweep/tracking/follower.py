@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from polsweep.errors import without_credentials
 from polsweep.storage import Place
+from polsweep.urls import with_encoded_credentials
 
 if TYPE_CHECKING:
     from polsweep.tracking.mirror import Mirror
@@ -14,7 +15,8 @@ _INTERVAL_SECONDS = 2.0
 
 class Follower:
     def __init__(self, campaign: Place, uri: str | None) -> None:
-        self._campaign, self._uri = campaign, uri
+        self._campaign = campaign
+        self._uri = with_encoded_credentials(uri) if uri else None
         self._mirror: Mirror | None = None
         self._stale: set[str] = set()
         self._stop = threading.Event()
