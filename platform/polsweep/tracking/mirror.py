@@ -20,6 +20,7 @@ from polsweep.reporting.records import Record, read_records
 from polsweep.reporting.results import Results
 from polsweep.storage import Place, on_disk, sqlite_url
 from polsweep.tracking import DATABASE_FILE
+from polsweep.tracking.database import prepare_database
 from polsweep.training.objectives import sign
 from polsweep.user_code import is_reference
 
@@ -49,6 +50,8 @@ class Mirror:
     def __init__(self, campaign: Place, uri: str | None) -> None:
         self._campaign, self._manifest = campaign, Manifest.read(campaign)
         home = Path(str(campaign))  # Without a server, the campaign lies on a disk.
+        if not uri:
+            prepare_database(home / DATABASE_FILE)
         self._client = MlflowClient(uri or sqlite_url(home / DATABASE_FILE))
         artifacts = None if uri else (home / "mlartifacts").as_uri()
         experiment = self._client.get_experiment_by_name(self._manifest.name)

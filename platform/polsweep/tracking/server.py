@@ -2,6 +2,7 @@
 
 import os
 import socket
+import sqlite3
 import sys
 from pathlib import Path
 from typing import NoReturn
@@ -10,6 +11,7 @@ from polsweep.errors import InputError
 from polsweep.reporting.manifest import Manifest
 from polsweep.storage import sqlite_url
 from polsweep.tracking import DATABASE_FILE
+from polsweep.tracking.database import is_broken
 
 _HOST = "127.0.0.1"
 _UNWANTED = ("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY")
@@ -22,6 +24,11 @@ def address(campaign: Path, port: int) -> str:
         raise InputError(
             f"{campaign} has no {DATABASE_FILE}. If its job names a tracking server, open that; else run it."
         )
+    try:
+        if is_broken(campaign / DATABASE_FILE):
+            raise InputError(f"{campaign / DATABASE_FILE} is broken. Run the job again, which rebuilds it.")
+    except sqlite3.OperationalError as error:
+        raise InputError(f"Cannot open {campaign / DATABASE_FILE}: {error}.") from None
     try:
         socket.create_server((_HOST, port)).close()
     except OSError as error:
