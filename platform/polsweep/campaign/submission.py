@@ -3,24 +3,30 @@
 import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from zipfile import ZipFile
 
 import yaml
 
 from polsweep.campaign.loading import CODE_KEYS, PATH_KEYS, is_one_of, rewritten
 from polsweep.campaign.plan import Plan
+from polsweep.campaign.ray_session import ray
 from polsweep.data.readers import read_scene
 from polsweep.errors import InputError, without_credentials
 from polsweep.storage import Place
+from polsweep.urls import with_encoded_credentials
 from polsweep.user_code import is_reference
 from polsweep.user_code.loading import sources_of
 from polsweep.user_code.sources import module_name
 
-# Ray takes 512 MiB for a job.
-_MOST_BYTES = 480 * 2**20
+# Ray's dashboard takes no larger request. One MiB of it is kept for the job file and the code.
+_UPLOAD_MIB = 100
+_MOST_DATA_BYTES = (_UPLOAD_MIB - 1) * 2**20
+_ZIP_HEADER_BYTES = 76
+_RAY_ERRORS = OSError, RuntimeError, ray.exceptions.RayError
 # The folder is read from a file because Ray shows the command to all its users, and an S3 URL may hold keys.
 _COMMAND = 'exec polsweep run job.yaml --address auto --out "$(cat out.txt)"'
 # Ray would kill a stopped job after 3 s, before it has written its report and closed its runs in MLflow.
@@ -75,9 +81,9 @@ class _Parcel:
         files = {file for file in _files_of(path, is_scene) if file.is_file() and file.is_relative_to(path.parent)}
         home = self._home(path.parent)
         copies = {file: self._folder / home / file.relative_to(path.parent) for file in files}
-        size = sum(file.stat().st_size for file, copy in copies.items() if not copy.exists())
-        if self._bytes + size > _MOST_BYTES:
-            self.left_behind[str(path)] = f"a job may bring {_MOST_BYTES // 2**20} MiB"
+        size = sum(self._zipped_size(file, copy) for file, copy in copies.items() if not copy.exists())
+        if self._bytes + size > _MOST_DATA_BYTES:
+            self.left_behind[str(path)] = f"Ray lets a job bring {_UPLOAD_MIB} MiB in all"
             return str(path)
         self._bytes += size
         for file, copy in copies.items():
@@ -85,35 +91,62 @@ class _Parcel:
             shutil.copyfile(file, copy)
         return f"{home}/{path.name}"
 
+    def _zipped_size(self, file: Path, copy: Path) -> int:
+        # The archive holds each name twice, which adds up in a folder of small patches.
+        return file.stat().st_size + _ZIP_HEADER_BYTES + 2 * len(bytes(copy.relative_to(self._folder)))
 
-@contextmanager
-def jobs_client(address: str) -> Iterator[Any]:
+
+def _zip(folder: Path, archive: Path) -> None:
+    """Given a folder, Ray would leave out what a .gitignore among the scene's files names."""
+    with ZipFile(archive, "w") as zipped:
+        for file in folder.rglob("*"):
+            if file.is_file():
+                zipped.write(file, file.relative_to(folder))
+
+
+def _refusal(address: str, error: Exception, advice: str) -> InputError:
+    cause = str(error).strip().partition("\n")[0]
+    if "status code 413" in cause:
+        advice = "The job's files are too large for it, or for a proxy before it. Put the scene on the cluster."
+    elif isinstance(error, ray.exceptions.AuthenticationError):
+        advice = "Check that RAY_AUTH_TOKEN holds the cluster's token."
+    return InputError(without_credentials(f"The Ray cluster at {address} did not take the job: {cause}\n{advice}"))
+
+
+def _connect(address: str) -> Any:
     if not address.startswith(("http://", "https://")):
         raise InputError("--address takes the URL of the cluster's dashboard, such as http://HEAD:8265.")
-    from polsweep.campaign.ray_session import ray
-
-    # isort: split
     from ray.job_submission import JobSubmissionClient
 
+    logging.getLogger("ray").setLevel(logging.ERROR)
+    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
     try:
-        logging.getLogger("ray").setLevel(logging.ERROR)
-        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
-        yield JobSubmissionClient(address)
-    except (OSError, RuntimeError, ray.exceptions.RayError) as error:
-        advice = "Check the address, and that RAY_AUTH_TOKEN holds the cluster's token."
-        cause = without_credentials(str(error)).strip().partition("\n")[0]
-        raise InputError(
-            f"The Ray cluster at {without_credentials(address)} did not take the job: {cause}\n{advice}"
-        ) from None
+        return JobSubmissionClient(address)
+    except _RAY_ERRORS as error:
+        raise _refusal(address, error, "Check the address.") from None
 
 
 def submit(plan: Plan, address: str, out: Place) -> tuple[str, dict[str, str]]:
-    """The job's id on the cluster, and why each of the paths that did not travel stayed behind."""
-    with TemporaryDirectory() as folder, jobs_client(address) as client:
-        parcel = _Parcel(Path(folder))
+    """Return the job's id on the cluster, and why each of the paths that did not travel stayed behind."""
+    address = with_encoded_credentials(address)
+    client = _connect(address)
+    with TemporaryDirectory() as scratch:
+        folder, archive = Path(scratch, "job"), Path(scratch, "job.zip")
+        folder.mkdir()
+        parcel = _Parcel(folder)
         job = rewritten(plan.job.written(), parcel.pack)
-        Path(folder, "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False), encoding="utf-8")
-        Path(folder, "out.txt").write_text(str(out) if isinstance(out, Path) else out.url, encoding="utf-8")
-        return client.submit_job(
-            entrypoint=_COMMAND, runtime_env={"working_dir": folder, "env_vars": _SETTINGS}
-        ), parcel.left_behind
+        (folder / "job.yaml").write_text(yaml.safe_dump(job, sort_keys=False), encoding="utf-8")
+        (folder / "out.txt").write_text(str(out) if isinstance(out, Path) else out.url, encoding="utf-8")
+        _zip(folder, archive)
+        mebibytes = archive.stat().st_size / 2**20
+        if mebibytes >= _UPLOAD_MIB:
+            raise InputError(
+                f"The job's code and data take {mebibytes:.1f} MiB, and Ray takes {_UPLOAD_MIB}. "
+                "Put the scene on the cluster, and give its path there."
+            )
+        try:
+            environment = {"working_dir": str(archive), "env_vars": _SETTINGS}
+            return client.submit_job(entrypoint=_COMMAND, runtime_env=environment), parcel.left_behind
+        except _RAY_ERRORS as error:
+            advice = f"It answers, but failed on the job with its {mebibytes:.1f} MiB of files."
+            raise _refusal(address, error, advice) from None
