@@ -13,15 +13,14 @@ head=$(scontrol show node "$SLURMD_NODENAME" | sed -n 's/.*NodeAddr=\([^ ]*\).*/
 address=$(python -c 'import socket, sys; print(socket.gethostbyname(sys.argv[1]))' "$head"):$((20000 + SLURM_JOB_ID % 10000))
 cpus=${SLURM_CPUS_PER_TASK:-1}
 
-# Unless it finds this file in its home, Ray's head asks cloud metadata addresses where it is.
-scratch=$(mktemp -d /tmp/ray-XXXXXX)
-echo '{}' >"$scratch/ray_bootstrap_config.yaml"
-HOME=$scratch ray start --head --node-ip-address="${address%:*}" --port="${address#*:}" --num-cpus="$cpus" \
-  --temp-dir="$scratch" --include-dashboard=false --min-worker-port=0 --max-worker-port=0 >/dev/null
+# This is `ray start`, except that it keeps to the job's memory and asks no cloud metadata address where it is.
+node=(python -m polsweep.campaign.node --num-cpus="$cpus" --min-worker-port=0 --max-worker-port=0)
+"${node[@]}" --head --node-ip-address="${address%:*}" --port="${address#*:}" \
+  --temp-dir="$(mktemp -d /tmp/ray-XXXXXX)" --include-dashboard=false >/dev/null
 if ((SLURM_JOB_NUM_NODES > 1)); then
   others=$((SLURM_JOB_NUM_NODES - 1))
   srun --nodes=$others --ntasks=$others --cpus-per-task="$cpus" --exclude="$SLURMD_NODENAME" --no-kill \
-    ray start --block --address="$address" --num-cpus="$cpus" --min-worker-port=0 --max-worker-port=0 >/dev/null &
+    "${node[@]}" --block --address="$address" >/dev/null &
 fi
 
 timeout 300 python - "$address" "$SLURM_JOB_NUM_NODES" <<'WAIT'

@@ -6,9 +6,8 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 
-import psutil
-
 from polsweep.campaign.placement import Node, Placement
+from polsweep.memory import memory_limit
 
 _PACKAGES = ("polsweep", "torch", "numba", "numpy", "ray", "optuna", "mlflow")
 
@@ -17,7 +16,7 @@ def describe_machine(placement: Placement, nodes: list[Node], gpus: list[str]) -
     cpuinfo = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
     processor, cpus = named[1] if named else platform.machine(), sum(node.cpus for node in nodes)
-    machine = f"{cpus} × {processor}, {psutil.virtual_memory().total / 2**30:.0f} GiB"
+    machine = f"{cpus} × {processor}, {memory_limit() / 2**30:.0f} GiB"
     cluster = f"{len(nodes)} nodes with {cpus} CPUs, driven from a {processor}"
     return {
         "Last trained": f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",

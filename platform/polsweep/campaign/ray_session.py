@@ -20,6 +20,7 @@ from unittest.mock import patch
 import psutil
 
 from polsweep.errors import InputError
+from polsweep.memory import memory_limit
 from polsweep.threads import limit_spinning
 
 os.environ.update(
@@ -42,6 +43,7 @@ os.environ.update(
 import ray
 import ray._private.node
 import ray._private.ray_constants
+import ray._private.utils
 
 limit_spinning()
 
@@ -64,6 +66,27 @@ def _connected(**settings: Any) -> Iterator[None]:
 
 
 @contextmanager
+def _node_settings() -> Iterator[None]:
+    """Amend how Ray starts a node within the block."""
+    # Ray sizes its object store by this. It sees a container's limit, but not that of a SLURM job or a systemd unit.
+    memory = min(ray._private.utils.estimate_available_memory(), memory_limit())
+    with (
+        patch.object(ray._private.utils, "estimate_available_memory", return_value=memory),
+        # The API process asks cloud metadata addresses where it is, whatever the settings.
+        patch.object(ray._private.node.Node, "start_api_server"),
+    ):
+        yield
+
+
+def start_node(options: list[str]) -> None:
+    """Do what `ray start` does with `options`, but within this job's memory and without the API process."""
+    from ray.scripts.scripts import start
+
+    with _node_settings():
+        start(options, prog_name="ray start")
+
+
+@contextmanager
 def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
     """Run Ray for the length of the block, and leave no process behind. If Ray is up already, share it."""
     if ray.is_initialized():
@@ -81,8 +104,7 @@ def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
         tempfile.TemporaryDirectory(prefix="ps-", dir=short_root, ignore_cleanup_errors=True) as scratch,
         patch.dict(os.environ, confined),
         patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
-        # The API process asks cloud metadata addresses where it is, whatever the settings.
-        patch.object(ray._private.node.Node, "start_api_server"),
+        _node_settings(),
         # Nothing here is autoscaled or has its logs forwarded, and both would poll beside the training.
         patch.object(ray._private.node.Node, "start_monitor"),
         patch.object(ray._private.node.Node, "start_log_monitor"),
@@ -128,6 +150,11 @@ def joined_ray(address: str) -> Iterator[None]:
 def scratch_folder() -> Path:
     """A folder on this node that goes when Ray does."""
     return Path(ray._private.worker.global_worker.node.get_session_dir_path())
+
+
+def error_log() -> Path:
+    """Return the file on this node to which Ray sends this worker process's standard error."""
+    return Path(ray._private.worker.global_worker.get_err_file_path())
 
 
 def keeping_idle_actors(count: int) -> AbstractContextManager[Any]:

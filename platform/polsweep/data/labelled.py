@@ -5,7 +5,6 @@ import json
 from dataclasses import dataclass
 
 import numpy as np
-import psutil
 
 from polsweep.data import simulator
 from polsweep.data.labels import UNLABELLED, LabelClass
@@ -14,6 +13,7 @@ from polsweep.data.preprocessing import preprocess, read_by_tiles
 from polsweep.data.scene import Scene, has_data
 from polsweep.data.source import SceneSource
 from polsweep.errors import InputError
+from polsweep.memory import memory_limit
 
 __all__ = ["LabelClass", "LabelledScene", "load_labelled_scene"]
 
@@ -59,7 +59,7 @@ def load_labelled_scene(source: SceneSource, scattering: bool = False, with_labe
 
 def memory_allowance() -> float:
     """The most bytes of data that training keeps in memory."""
-    return _MEMORY_SHARE * psutil.virtual_memory().total
+    return _MEMORY_SHARE * memory_limit()
 
 
 def drop_absent_classes(
@@ -77,7 +77,8 @@ def _check_fits_in_memory(scene: Scene) -> None:
     if needed > memory_allowance():
         raise InputError(
             f"Training holds the scene in memory, and {scene.shape[0]} × {scene.shape[1]} pixels take "
-            f"{needed / 2**30:.1f} GiB, over {_MEMORY_SHARE:.0%} of this machine's. Set 'crop' or 'multilook'."
+            f"{needed / 2**30:.1f} GiB, over {_MEMORY_SHARE:.0%} of the {memory_limit() / 2**30:.1f} GiB that this "
+            "machine, container or SLURM job has. Set 'crop' or 'multilook'."
         )
 
 
