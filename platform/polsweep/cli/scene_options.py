@@ -60,16 +60,30 @@ def short_name(scene: str) -> str:
 
 
 def prepare_device(name: str) -> str:
-    """Tunes this process for computing, and returns the torch device that `name` stands for."""
+    """Tunes this process for computing, and returns the torch device that `name` stands for.
+
+    `auto` is the first GPU that torch can compute on, or else the CPU.
+    """
     import torch
 
+    from polsweep.training.devices import gpu_problem
     from polsweep.training.workers import prepare_process
 
     prepare_process(torch.get_num_threads())
-    available = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    chosen = {"auto": available[:2][-1], "cuda": "cuda:0"}.get(name, name)
-    if chosen not in available:
-        raise InputError(f"This machine has no device '{name}'. Choose from: auto, {', '.join(available)}.")
+    if name == "cpu":
+        return name
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if name == "auto":
+        for gpu in gpus:
+            if not (problem := gpu_problem(gpu)):
+                return gpu
+            typer.echo(f"Torch cannot use {gpu}, so it is left out: {problem}", err=True)
+        return "cpu"
+    chosen = "cuda:0" if name == "cuda" else name
+    if chosen not in gpus:
+        raise InputError(f"This machine has no device '{name}'. Choose from: {', '.join(['auto', 'cpu', *gpus])}.")
+    if problem := gpu_problem(chosen):
+        raise InputError(f"Torch cannot use {chosen}: {problem}\nGive --device cpu, or auto.")
     return chosen
 
 
