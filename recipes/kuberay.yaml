@@ -5,6 +5,7 @@ metadata: {name: polsweep}
 spec:
   rayVersion: "2.61.0"
   authOptions: {mode: token}
+  # To start workers only while runs wait, add `enableInTreeAutoscaling: true`, and lower replicas and minReplicas.
   # The driver runs on the head. Keep it on a node that is not pre-empted.
   headGroupSpec:
     rayStartParams: {num-cpus: "0"}

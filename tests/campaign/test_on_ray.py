@@ -33,6 +33,17 @@ def greedy(logits, labels):
 
 def killed(logits, labels):
     return logits.abs().sum(1) if len(labels) <= 2 else os.kill(os.getpid(), 9)
+
+def cut_off(logits, labels):
+    if torch.distributed.is_initialized():
+        raise torch.distributed.DistBackendError("NCCL error. Last error: no socket interface found")
+    return logits.abs().sum(1)
+
+def aborted(logits, labels):
+    if torch.distributed.is_initialized() and torch.distributed.get_rank() == 1:
+        os.write(2, b"  what():  NCCL error. Last error: no socket interface found\\nframe #0")
+        os.kill(os.getpid(), 9)
+    return logits.abs().sum(1)
 """
 
 
@@ -142,6 +153,17 @@ def test_a_run_that_kills_its_workers_fails_alone(tmp_path):
     runs = pd.read_parquet(tmp_path / "out/report/runs.parquet").set_index("arm")
     assert runs["status"].tolist() == ["finished", "failed", "finished", "finished"]
     assert "lack of memory" in runs.at["killed", "reason"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("loss", ["cut_off", "aborted"])
+def test_an_nccl_error_reaches_the_user(tmp_path, loss):
+    (tmp_path / "loss.py").write_text(MISHAPS)
+    write_job(tmp_path, {"resources.workers": 2, "train.loss": f"loss.py:{loss}"})
+    assert start(tmp_path)[0].wait(600) == 1
+    said = (tmp_path / "log").read_text()
+    assert "no socket interface found" in pd.read_parquet(tmp_path / "out/report/runs.parquet")["reason"][0]
+    assert "no socket interface found" in said and "memory" not in said
 
 
 @pytest.mark.slow

@@ -1,12 +1,10 @@
 import pytest
 
-import polsweep
 from campaigns import write_job
 from polsweep.campaign.loading import load_job
 from polsweep.campaign.placement import Node, available_cpus, place
 from polsweep.campaign.plan import Plan
 from polsweep.errors import InputError
-from polsweep.training.folder import RunFolder
 
 MANY, HEAD = {"seeds": list(range(100))}, Node(4)
 
@@ -47,26 +45,3 @@ def test_a_request_that_fits_the_totals_but_no_nodes_is_refused(tmp_path, resour
 def test_a_slurm_allocation_is_respected(monkeypatch, variable):
     monkeypatch.setenv(variable, "1")
     assert available_cpus() == 1
-
-
-@pytest.mark.parametrize(
-    ("resources", "gpus"),
-    [
-        ({"gpus": 0.5}, [["0"], ["0"]]),
-        pytest.param({"gpus": 1}, [["0"], ["1"]], marks=pytest.mark.slow),
-        pytest.param({"workers": 2}, [["0", "1"], ["0", "1"]], marks=pytest.mark.slow),
-    ],
-)
-def test_runs_get_their_logical_gpus_from_ray(tmp_path, monkeypatch, resources, gpus):
-    from polsweep.campaign import cluster, ray_session
-
-    monkeypatch.setattr(cluster, "usable_gpus", lambda: ["a logical GPU"])
-    monkeypatch.setattr("polsweep.reporting.page.page_files", lambda *_: {})
-    monkeypatch.setattr("polsweep.tracking.follower.Follower.notice", lambda *_: None)
-    monkeypatch.setattr("polsweep.tracking.follower.Follower.finish", lambda _: None)
-    with ray_session.local_ray(2, gpus=len({gpu for run in gpus for gpu in run})):
-        job = write_job(tmp_path, {"seeds": [0, 1], "resources": resources})
-        tables = polsweep.run(job, out=tmp_path / "out", quiet=True)
-    seats = [RunFolder(tmp_path / "out/runs" / run_id).seats() for run_id in tables.runs["run_id"][:2]]
-    assert sorted(sorted(gpu for seat in run for gpu in seat["gpus"]) for run in seats) == gpus
-    assert set(tables.runs["status"]) == {"finished"}

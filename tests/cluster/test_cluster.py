@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -75,7 +76,8 @@ def test_a_submitted_full_search_trains_across_nodes(testbed, trials):
         assert not list(copy.glob("runs/*/resume-*"))
         stored = b"".join(file.read_bytes() for file in copy.rglob("*") if file.is_file()).decode("latin-1")
     shown = [said, log, status, stored, testbed.database_dump(), repr(client.get_job_info(name)), repr(tables)]
-    assert [secret for secret in (S3_SECRET, PASSWORD) for text in shown if secret in text] == []
+    secrets = [form for secret in (S3_SECRET, PASSWORD) for form in (secret, quote(secret, safe=""))]
+    assert [secret for secret in secrets for text in shown if secret in text] == []
 
 
 def test_a_file_that_is_being_replaced_reads_whole(testbed):
@@ -134,7 +136,7 @@ def test_a_lease_keeps_a_second_driver_out_until_the_first_is_dead(testbed, monk
 @pytest.mark.parametrize(
     ("changes", "out", "message"),
     [
-        ({"resources.workers": 3}, "shared", "but 2 node(s) have 2 CPUs"),
+        ({"resources": {"workers": 3, "wait_minutes": 0.05}}, "shared", "but 2 node(s) have 2 CPUs"),
         ({"resources.gpus": 1}, "shared", "0 usable GPUs"),
         ({"resources.workers": 2}, "private", "cannot see"),
     ],
@@ -183,6 +185,20 @@ polsweep.run({str(job)!r}, out={str(out)!r}, address={GCS!r})
     assert "1 GPU(s) each" in json.loads((out / "campaign.json").read_text())["provenance"]["Each run"]
     # 48 bytes a pixel for the scene and 2 for its labels, and 4 for each seed's cells and distances.
     assert 50 < (testbed.bytes_sent_to(NODES[1]) - before) / 1024**2 < 50 + 6 * 4 + 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("mebibytes", "travels"), [(98.9, True), (101, False)])
+def test_the_dashboard_takes_all_that_is_sent_to_it(testbed, mebibytes, travels):
+    from ray.job_submission import JobSubmissionClient
+
+    home = testbed.laptop / f"large-{travels}"
+    job = write_job(home, {"data": {"path": "scene.npy", "labels": "labels.npy"}})
+    np.save(home / "scene.npy", np.zeros(int(mebibytes * 2**20), np.uint8))
+    code, said = command("polsweep", "submit", job, "--address", DASHBOARD, "--out", testbed.shared / "large")
+    assert (code, "100 MiB" in said) == (0, not travels), said
+    client, name = JobSubmissionClient(DASHBOARD), re.search(r"raysubmit_\w+", said)[0]
+    wait_until(lambda: client.get_job_status(name).is_terminal())
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ import psutil
 
 SERVERS, HEAD = "10.77.0.1", "10.77.0.2"
 NODES = (HEAD, "10.77.0.3")
-S3_KEY, S3_SECRET, PASSWORD = "testbed-key", "testbed-s3-secret", "testbed-mlflow-password"
+S3_KEY, S3_SECRET, PASSWORD = "testbed-key", "testbed/s3+se@cr=et", "testbed/mlflow#password"
 GCS, DASHBOARD, MLFLOW = f"{HEAD}:6379", f"http://{HEAD}:8265", f"http://{SERVERS}:5000"
 
 

@@ -12,30 +12,34 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from datetime import timedelta
 from ipaddress import ip_address
+from pathlib import Path
 from typing import Any
 
 import psutil
 
-from polsweep.campaign.ray_session import ray, scratch_folder, without_placement_group_cleaner
+from polsweep.campaign.ray_session import error_log, ray, scratch_folder, without_placement_group_cleaner
 
 # isort: split
 import ray.train.torch
-import torch
 import torch.distributed as dist
 from ray.train.backend import Backend
 from ray.train.torch.config import TorchConfig
 
-from polsweep.campaign.cluster import on_node
-from polsweep.campaign.faults import WorkersLostError
+from polsweep.campaign.cluster import ask_nodes, on_node
+from polsweep.campaign.faults import PEER_IS_GONE, CommunicationError, WorkersLostError, error_text
 from polsweep.campaign.placement import Placement
-from polsweep.campaign.worker import Start, Ticket, Worker
+from polsweep.campaign.worker import Start, Ticket, Worker, check_gpu, own_gpu_ids
 
 _READY, _STOP = "ready", "stop"
 # Ranks wait for one another through whole test passes. A dead rank is noticed by other means.
 _PATIENCE = timedelta(hours=6)
 _CLOSING_SECONDS = 10
-_LOSSES = ray.exceptions.RayError, dist.DistError
-_LOST_PEER = re.compile("gloo|NCCL|by peer|health check", re.IGNORECASE)
+_COMMUNICATION = re.compile("gloo|NCCL|by peer", re.IGNORECASE)
+# What C++ prints as an uncaught exception aborts a process, up to the stack.
+_LAST_WORDS = re.compile(
+    r"what\(\): +(.*?)(?:^Exception raised from|^frame #|^\*\*\* SIG|\Z)", re.DOTALL | re.MULTILINE
+)
+_LOG_TAIL_BYTES = 2**16
 
 
 class _Mailbox:
@@ -60,9 +64,15 @@ class _Mailbox:
 
 def _serve(config: dict[str, Any]) -> None:
     mailbox, rank = config["mailbox"], ray.train.get_context().get_world_rank()
-    worker = Worker(config["threads"], ray.train.torch.get_device())
+    device = ray.train.torch.get_device() if dist.get_backend() == "nccl" else "cpu"
+    worker = Worker(config["threads"], device, own_gpu_ids(), _check_own_gpu() if own_gpu_ids() else [])
+    log = ray.get_runtime_context().get_node_id(), error_log()
     while (message := ray.get(mailbox.take.remote(rank))) != _STOP:
-        mailbox.answer.remote(rank, None if message == _READY else worker.advance(message))
+        mailbox.answer.remote(rank, log if message == _READY else worker.advance(message))
+
+
+def _check_own_gpu() -> list[str]:
+    return check_gpu(ray.train.torch.get_device())
 
 
 def _use_rays_interface() -> None:
@@ -92,7 +102,7 @@ class _Rendezvous(Backend):
 
     def on_start(self, worker_group: Any, backend_config: Any) -> None:
         worker_group.execute(_use_rays_interface)
-        has_cuda = backend_config.backend == "nccl" and all(worker_group.execute(torch.cuda.is_available))
+        has_cuda = backend_config.backend == "nccl" and not any(worker_group.execute(_check_own_gpu))
         usual = TorchConfig(backend="nccl" if has_cuda else "gloo", timeout_s=_PATIENCE.seconds)
         if _is_confined():
             worker_group.execute(_join_by_file, usual.backend, str(scratch_folder() / f"rendezvous-{uuid.uuid4().hex}"))
@@ -130,12 +140,15 @@ class WorkerGroup:
             ),
         )
         self._fit = ThreadPoolExecutor(1).submit(without_placement_group_cleaner(trainer).fit)
-
-        self._post(_READY)
+        self._logs: list[tuple[str, Path]] = []
+        self._logs = self._post(_READY)
 
     def advance(self, ticket: Ticket | None) -> Start | None:
         starts = self._post(ticket)
-        return Start([seat for start in starts for seat in start.seats], starts[0].notices) if ticket else None
+        if ticket is None:
+            return None
+        notices = dict.fromkeys(notice for start in starts for notice in start.notices)
+        return Start([seat for start in starts for seat in start.seats], list(notices))
 
     def close(self) -> None:
         if not self._fit.done():
@@ -147,16 +160,56 @@ class WorkerGroup:
         done = self._mailbox.post.remote(message)
         while not ray.wait([done], timeout=0.2)[0]:
             if self._fit.done():
-                self._raise_cause()
+                error = self._fit.exception()
+                raise cause_of(error, self._read_logs()) from error
         try:
             return ray.get(done)
         except ray.exceptions.RayError as error:
-            raise WorkersLostError from error
+            raise WorkersLostError(error_text(error)) from error
 
-    def _raise_cause(self) -> None:
-        error = self._fit.exception()
-        # When one rank fails, the others report only that they lost it.
-        for failure in getattr(error, "worker_failures", {}).values():
-            if not isinstance(failure, _LOSSES) and not _LOST_PEER.search(str(failure)):
-                raise failure from error
-        raise WorkersLostError from error
+    def _read_logs(self) -> list[str]:
+        """Return the end of each rank's standard error, as far as its node is still there."""
+        return [text for node_id, log in self._logs for text in ask_nodes(_reader_of(log), [node_id]).values()]
+
+
+def _reader_of(log: Path) -> Any:
+    def read_tail() -> str:  # Nested, so that its process need not import torch.
+        if not log.is_file():
+            return ""
+        with log.open("rb") as file:
+            file.seek(max(log.stat().st_size - _LOG_TAIL_BYTES, 0))
+            return file.read().decode(errors="replace")
+
+    return read_tail
+
+
+def cause_of(error: BaseException | None, logs: list[str]) -> BaseException:
+    """Return why a group has ended, given Ray Train's error and the ranks' standard error.
+
+    When one rank fails, the others report only that they lost it. So a run's own error comes first, then a death,
+    and only then an error of communication.
+    """
+    deaths, broken_links = [], []
+    for failure in getattr(error, "worker_failures", {}).values():
+        if isinstance(failure, ray.exceptions.RayError) or "health check" in str(failure).lower():
+            deaths.append(failure)
+        elif _is_communication(failure):
+            broken_links.append(failure)
+        else:
+            return failure
+    # NCCL's watchdog ends its process instead of raising.
+    for words in (found[1] for log in logs if (found := _LAST_WORDS.search(log))):
+        if _COMMUNICATION.search(words):
+            return CommunicationError(words)
+    # A group that fails to form has no rank to blame.
+    at_start = getattr(error, "controller_failure", error)
+    if isinstance(at_start, ray.exceptions.RayTaskError) and _is_communication(at_start.cause):
+        broken_links.append(at_start.cause)
+    if broken_links and not deaths:
+        first_hand = (each for each in broken_links if not PEER_IS_GONE.search(str(each)))
+        return CommunicationError(error_text(next(first_hand, broken_links[0])))
+    return WorkersLostError(error_text(deaths[0] if deaths else at_start or RuntimeError("The workers have ended.")))
+
+
+def _is_communication(error: BaseException) -> bool:
+    return isinstance(error, dist.DistError) or bool(_COMMUNICATION.search(str(error)))

@@ -1,6 +1,7 @@
 """What an error in a worker means for its run and for the campaign."""
 
 import errno
+import re
 import textwrap
 import traceback
 from dataclasses import dataclass
@@ -11,6 +12,10 @@ _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _NO_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 DISK_FULL = "The disk is full. Free some space; the same command then resumes from each run's last saved epoch."
 LESS_MEMORY = "Lower train.batch_size or resources.parallel, or raise resources.gpus."
+MOST_ATTEMPTS = 3
+# NCCL gives the cause of an error last, after some 300 characters of generalities.
+_LONGEST_TEXT = 1000
+PEER_IS_GONE = re.compile("by peer|remote process exited", re.IGNORECASE)
 
 
 class StorageError(InputError):
@@ -19,6 +24,17 @@ class StorageError(InputError):
 
 class WorkersLostError(RuntimeError):
     """A worker or its node died. The run itself may be sound."""
+
+
+class CommunicationError(WorkersLostError):
+    """NCCL or Gloo failed between the workers of a run. The message is theirs."""
+
+
+def error_text(error: BaseException) -> str:
+    """Return an error's message on one line, without credentials."""
+    is_plain = isinstance(error, InputError | WorkersLostError)
+    text = str(error) if is_plain else f"{type(error).__name__}: {error}"
+    return textwrap.shorten(without_credentials(text), _LONGEST_TEXT)
 
 
 def is_disk_full(error: BaseException) -> bool:
@@ -37,10 +53,21 @@ class Fault:
     @classmethod
     def of(cls, error: BaseException) -> "Fault":
         details = without_credentials("".join(traceback.format_exception(error)))
-        text = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-        reason = textwrap.shorten(without_credentials(text), 400)
+        reason = error_text(error)
         if is_disk_full(error):
             reason = DISK_FULL
-        elif isinstance(error, MemoryError) or any(words in text.lower() for words in _NO_MEMORY):
-            reason = f"It ran out of memory. {LESS_MEMORY}"
-        return cls(reason, details, is_disk_full(error) or isinstance(error, StorageError), isinstance(error, OSError))
+        elif isinstance(error, MemoryError) or any(words in str(error).lower() for words in _NO_MEMORY):
+            reason = f"It ran out of memory. {LESS_MEMORY} The error was: {reason}"
+        elif isinstance(error, CommunicationError):
+            advice = "Check the network, and the interface that NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME names."
+            if PEER_IS_GONE.search(reason):
+                advice = "One of them died, or the network between them failed."
+            reason = f"Its workers could not communicate. {advice} The error was: {reason}"
+        ends_campaign = is_disk_full(error) or isinstance(error, StorageError)
+        return cls(reason, details, ends_campaign, may_pass=isinstance(error, OSError | CommunicationError))
+
+    @classmethod
+    def of_death(cls, error: BaseException) -> "Fault":
+        """The fault of a run whose worker has died again and again. Ray's account of the last death is kept."""
+        reason = f"Its worker died {MOST_ATTEMPTS} times in a row, most likely for lack of memory. {LESS_MEMORY}"
+        return cls(reason, cls.of(error).details, may_pass=True)

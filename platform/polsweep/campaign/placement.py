@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from polsweep.campaign.plan import Plan
 from polsweep.errors import InputError
@@ -28,12 +28,23 @@ class Placement:
     cpus: int
     gpus: float
 
+    @property
+    def resources(self) -> dict[str, float]:
+        """One worker's needs, as Ray names them."""
+        return {"CPU": self.cpus, "GPU": self.gpus} if self.gpus else {"CPU": self.cpus}
+
+    @property
+    def advice(self) -> str:
+        """What to change in a job whose runs do not fit."""
+        advice = "Lower resources.workers or resources.cpus"
+        return f"{advice}, or set resources.gpus to 0." if self.gpus else f"{advice}."
+
+    def workers_on(self, node: Node) -> int:
+        by_cpus = node.cpus // self.cpus
+        return min(by_cpus, node.gpus * int(1 / self.gpus)) if self.gpus else by_cpus
+
     def parallel_runs(self, nodes: Sequence[Node]) -> int:
-        seats = sum(
-            min(node.cpus // self.cpus, node.gpus * int(1 / self.gpus)) if self.gpus else node.cpus // self.cpus
-            for node in nodes
-        )
-        return min(self.most_runs, seats // self.workers)
+        return min(self.most_runs, sum(map(self.workers_on, nodes)) // self.workers)
 
     def shortage(self, nodes: Sequence[Node]) -> str:
         gpus = f" and {self.gpus:g} GPU(s)" * bool(self.gpus)
@@ -68,15 +79,20 @@ def _gpu_share(plan: Plan, most_runs: int, nodes: Sequence[Node]) -> float:
     return 1 / max(1, min(_SMALL_RUNS_ON_A_GPU, -(-runs // gpus)))
 
 
-def place(plan: Plan, nodes: Sequence[Node]) -> Placement:
-    """Divide the nodes, by the plan and not by what is left to do: the thread count shows in a result's rounding."""
+def least_placement(plan: Plan, nodes: Sequence[Node]) -> Placement:
+    """Return the least that each of the plan's runs needs, whether or not the nodes have it."""
     asked = plan.job.resources
     most_runs = min(plan.most_runs, asked.parallel or plan.most_runs)
-    share = _gpu_share(plan, most_runs, nodes)
-    least = Placement(most_runs, asked.workers, asked.cpus or 1, share)
+    return Placement(most_runs, asked.workers, asked.cpus or 1, _gpu_share(plan, most_runs, nodes))
+
+
+def place(plan: Plan, nodes: Sequence[Node]) -> Placement:
+    """Divide the nodes, by the plan and not by what is left to do: the thread count shows in a result's rounding."""
+    least = least_placement(plan, nodes)
     if not (parallel := least.parallel_runs(nodes)):
-        advice = "Lower resources.workers or resources.cpus" + ", or set resources.gpus to 0" * bool(share)
-        raise InputError(f"{least.shortage(nodes)} {advice}.")
-    most_cpus = _MOST_CPUS_BESIDE_A_GPU if share else max(node.cpus for node in nodes)
-    wider = (Placement(most_runs, asked.workers, cpus, share) for cpus in range(most_cpus, 0, -1))
-    return least if asked.cpus else next(each for each in wider if each.parallel_runs(nodes) == parallel)
+        raise InputError(f"{least.shortage(nodes)} {least.advice}")
+    if plan.job.resources.cpus:
+        return least
+    most_cpus = _MOST_CPUS_BESIDE_A_GPU if least.gpus else max(node.cpus for node in nodes)
+    wider = (replace(least, cpus=cpus) for cpus in range(most_cpus, 0, -1))
+    return next(each for each in wider if each.parallel_runs(nodes) == parallel)

@@ -151,19 +151,18 @@ class Campaign:
         return results, tables
 
     def _train(self, director: Director, first: Order, audience: _Audience) -> None:
-        from polsweep.campaign import cluster, ray_session
+        from polsweep.campaign import ray_session
 
         with ray_session.joined_ray(self.address) if self.address else ray_session.local_ray(self.cpus):
             from polsweep.campaign import tuning
+            from polsweep.campaign.capacity import Capacity
 
-            cluster.check_installations()
-            gpus = [] if self.plan.job.resources.gpus == 0 else cluster.usable_gpus()
-            nodes = cluster.live_nodes(with_gpus=bool(gpus))
-            placement = place(self.plan, nodes)
-            director.manifest.provenance = describe_machine(placement, nodes, gpus) | {
-                key: director.manifest.provenance[key] for key in ("Command", TO_REPEAT)
-            }
-            tuning.execute(director, first, placement, audience)
+            with Capacity(self.plan, self.address is not None, audience.say) as capacity:
+                machine = describe_machine(capacity.placement, list(capacity.nodes.values()), capacity.gpu_names)
+                director.manifest.provenance = machine | {
+                    key: director.manifest.provenance[key] for key in ("Command", TO_REPEAT)
+                }
+                tuning.execute(director, first, capacity, audience)
 
 
 def _try_users_code(orders: list[Order]) -> None:

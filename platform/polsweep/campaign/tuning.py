@@ -2,32 +2,31 @@
 
 import logging
 import math
+import pickle
 import time
 from collections import deque
+from pathlib import Path
 from typing import Any, Protocol
 
 from polsweep.campaign.ray_session import forget_results, free_orphaned_groups, keeping_idle_actors, ray, scratch_folder
 
 # isort: split
 from ray import tune
+from ray.exceptions import RayTaskError
 from ray.tune.experiment import Trial
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
-from polsweep.campaign.cluster import live_nodes
+from polsweep.campaign.capacity import CENSUS_SECONDS, Capacity
 from polsweep.campaign.director import Director
-from polsweep.campaign.faults import LESS_MEMORY, Fault
+from polsweep.campaign.faults import MOST_ATTEMPTS, CommunicationError, Fault, WorkersLostError, error_text
 from polsweep.campaign.orders import Order
-from polsweep.campaign.placement import Placement
+from polsweep.campaign.shared_gpus import Slot
 from polsweep.campaign.steps import Steps
 from polsweep.campaign.worker import Ticket
 from polsweep.errors import InputError
 
-_MOST_ATTEMPTS, _MOST_FAILED_STARTS = 3, 8
-_CENSUS_SECONDS = 2.0
-_DIED = Fault(
-    f"Its worker died {_MOST_ATTEMPTS} times in a row, most likely for lack of memory. {LESS_MEMORY}", may_pass=True
-)
+_MOST_FAILED_STARTS = 8
 
 
 class Listener(Protocol):
@@ -40,17 +39,19 @@ class Listener(Protocol):
 class _Dispatcher(Searcher):
     """Gives Tune the director's orders as trials, as many as the nodes have room for, and again if workers are lost."""
 
-    def __init__(self, director: Director, first: Order, placement: Placement, listener: Listener) -> None:
+    def __init__(self, director: Director, first: Order, capacity: Capacity, listener: Listener) -> None:
         super().__init__(metric="advanced", mode="max")
-        self._director, self._placement, self._listener = director, placement, listener
+        self._director, self._capacity, self._listener = director, capacity, listener
         self._waiting = deque([first])
         self._running: dict[str, Order] = {}
+        self._slots: dict[str, Slot] = {}
         self._heard_from: set[str] = set()
         self._faults: dict[str, Fault] = {}
+        self._losses: dict[str, BaseException] = {}
         self._attempts: dict[str, int] = {}
         self._failed_starts = 0
         self._stored: dict[int, Any] = {}
-        self._room, self._counted, self._had_room = 0, -math.inf, time.monotonic()
+        self._room, self._counted = 0, -math.inf
         self.error: BaseException | None = None
 
     def suggest(self, trial_id: str) -> Any:
@@ -62,11 +63,18 @@ class _Dispatcher(Searcher):
         if order is None:
             return Searcher.FINISHED if self._director.finished else None
         self._running[trial_id] = order
+        if shared := self._capacity.shared_gpus:
+            shared.reserve(self._ready_runs(), self._capacity.nodes)
+            if (slot := shared.free_slot(self._slots.values())) is None:  # Other jobs hold the cards.
+                self._waiting.appendleft(self._running.pop(trial_id))
+                return None
+            self._slots[trial_id] = slot
         self._listener.notice(order.run_id)
         parts = map(self._store, vars(order.assignment).values())
         return {
             "ticket": Ticket(order.settings, order.folder, order.test, order.sources, *parts),
-            "placement": self._placement,
+            "placement": self._capacity.placement,
+            "slot": self._slots.get(trial_id),
         }
 
     def goes_on(self, trial_id: str, result: dict[str, Any]) -> bool:
@@ -79,6 +87,7 @@ class _Dispatcher(Searcher):
             self._faults[trial_id] = fault
             return False
         if not result["advanced"]:
+            self._capacity.check_new_nodes()  # The new worker may sit on a node that joined since the last census.
             return True
         self._attempts.pop(order.run_id, None)
         if start := result.pop("start"):
@@ -90,27 +99,41 @@ class _Dispatcher(Searcher):
         self._listener.notice(order.run_id)
         return goes_on
 
+    def is_stranded(self, trial_id: str) -> bool:
+        """Return whether the trial is bound to a card whose node is gone."""
+        return trial_id in self._slots and self._slots[trial_id].card.node_id not in self._capacity.nodes
+
+    def note_loss(self, trial_id: str, error: BaseException) -> None:
+        """Keep what took a trial's workers, for when it ends."""
+        self._losses[trial_id] = error
+
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         try:
-            self._end(trial_id, _DIED if error else self._faults.pop(trial_id, None))
+            self._end(trial_id, self._faults.pop(trial_id, None), self._losses.pop(trial_id, None))
         except Exception as problem:
             self.error = self.error or problem
 
     def save(self, checkpoint_path: str) -> None:
         """The director's state is on disk already."""
 
-    def _end(self, trial_id: str, fault: Fault | None) -> None:
+    def _end(self, trial_id: str, fault: Fault | None, loss: BaseException | None) -> None:
         order, has_started = self._running.pop(trial_id), trial_id in self._heard_from
         self._heard_from.discard(trial_id)
+        self._slots.pop(trial_id, None)
+        has_died = loss is not None and not isinstance(loss, CommunicationError)
+        if loss is not None:
+            fault = Fault.of_death(loss) if has_died else Fault.of(loss)
         self._failed_starts += not has_started
-        if self._failed_starts > _MOST_FAILED_STARTS + self._room:
-            raise InputError(
-                "The workers keep failing to start. Are the nodes busy with other jobs, or short of memory?"
-            )
+        if loss is not None and self._failed_starts > _MOST_FAILED_STARTS + self._room:
+            question = " Are the nodes busy with other jobs, or short of memory?" if has_died else ""
+            raise InputError(f"The workers keep failing to start.{question} The last error was: {error_text(loss)}")
         attempts = self._attempts.pop(order.run_id, 0) + has_started
-        if fault and fault.may_pass and attempts < _MOST_ATTEMPTS:
+        if fault and fault.may_pass and attempts < MOST_ATTEMPTS:
             self._attempts[order.run_id], self._counted = attempts, -math.inf
-            self._listener.say(f"Run {order.run_id} lost a worker, and resumes from its last saved epoch.")
+            if has_died:
+                self._listener.say(f"Run {order.run_id} lost a worker, and resumes from its last saved epoch.")
+            else:
+                self._listener.say(f"Run {order.run_id} resumes from its last saved epoch. {fault.reason}")
             self._waiting.append(order)
             return
         if fault:
@@ -119,18 +142,19 @@ class _Dispatcher(Searcher):
         self._listener.notice(order.run_id)
 
     def _current_room(self) -> int:
-        if (now := time.monotonic()) - self._counted > _CENSUS_SECONDS:
-            nodes, minutes = live_nodes(), self._director.plan.job.resources.wait_minutes
-            before, self._room, self._counted = self._room, self._placement.parallel_runs(nodes), now
-            if self._attempts and self._placement.workers > 1:
+        if time.monotonic() - self._counted > CENSUS_SECONDS:
+            if self._attempts and self._capacity.placement.workers > 1:
                 free_orphaned_groups()
-            if self._room or before:
-                self._had_room = now
-            if before and not self._room:
-                self._listener.say(f"{self._placement.shortage(nodes)} Waiting up to {minutes:g} minutes for more.")
-            if now - self._had_room > 60 * minutes:
-                raise InputError(f"{self._placement.shortage(nodes)} The same command resumes once there are more.")
+            self._room = self._capacity.take_census(self._ready_runs())
+            self._counted = time.monotonic()
         return self._room
+
+    def _ready_runs(self) -> int:
+        """Return how many runs would go at once now, given room. A control takes a second, and needs none."""
+        director = self._director
+        orders = [*self._running.values(), *self._waiting, *director.queue]
+        trials_left = 0 if director.manifest.arms else director.plan.trials - len(director.manifest.trials)
+        return sum(not order.settings.control for order in orders) + max(trials_left, 0)
 
     def _store(self, shared: object) -> Any:
         # The order book keeps these objects alive, so their ids are stable.
@@ -153,6 +177,19 @@ class _Gate(FIFOScheduler):
             forget_results(each)
         self._live = self._live - ended | {trial}
 
+    def choose_trial_to_run(self, tune_controller: Any) -> Trial | None:
+        for trial in self._live:
+            if trial.status == Trial.PENDING and self._dispatcher.is_stranded(trial.trial_id):
+                self._dispatcher.note_loss(trial.trial_id, WorkersLostError("Its node has left the cluster."))
+                tune_controller.stop_trial(trial)
+        return super().choose_trial_to_run(tune_controller)
+
+    def on_trial_error(self, tune_controller: Any, trial: Trial) -> None:
+        # Tune passes the error to no scheduler, but has just written it to this process's scratch folder.
+        file = trial.pickled_error_file
+        error = pickle.loads(Path(file).read_bytes()) if file else WorkersLostError("Ray gives no cause.")
+        self._dispatcher.note_loss(trial.trial_id, error.cause if isinstance(error, RayTaskError) else error)
+
     def on_trial_result(self, tune_controller: Any, trial: Trial, result: dict[str, Any]) -> str:
         try:
             return self.CONTINUE if self._dispatcher.goes_on(trial.trial_id, result) else self.STOP
@@ -162,21 +199,17 @@ class _Gate(FIFOScheduler):
             return self.STOP
 
 
-def execute(director: Director, first: Order, placement: Placement, listener: Listener) -> None:
+def execute(director: Director, first: Order, capacity: Capacity, listener: Listener) -> None:
     """Carry out `first` and all of the director's further orders on the running Ray."""
-    dispatcher = _Dispatcher(director, first, placement, listener)
-    # The trial of a DDP run only relays steps, from this node. Were it to hold a CPU, its workers might never fit.
-    relay = {"memory": 1e6, f"node:{ray.util.get_node_ip_address()}": 1e-3}
-    needs = {"CPU": placement.cpus, "GPU": placement.gpus} if placement.workers == 1 else relay
+    dispatcher = _Dispatcher(director, first, capacity, listener)
     for name in ("ray", "ray.tune"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
-    with keeping_idle_actors(placement.parallel_runs(live_nodes())):
+    with keeping_idle_actors(capacity.placement.most_runs):
         tune.run(
             Steps,
             search_alg=dispatcher,
             scheduler=_Gate(dispatcher),
             num_samples=-1,
-            resources_per_trial=tune.PlacementGroupFactory([needs]),
             reuse_actors=True,
             storage_path=str(scratch_folder() / "tune"),
             trial_dirname_creator=lambda trial: trial.trial_id,

@@ -33,15 +33,13 @@ class Start:
 
 
 class Worker:
-    """Advances one run at a time, and stays warm between runs."""
+    """Advances one run at a time, and stays warm between runs. `notices` reach the user with its first run."""
 
-    def __init__(self, threads: int, device: Any) -> None:
-        import torch
-
+    def __init__(self, threads: int, device: Any, gpu_ids: list[str], notices: list[str]) -> None:
         from polsweep.training import workers
 
         workers.prepare_process(threads)
-        self._device = device if torch.cuda.is_available() else "cpu"
+        self._device, self._gpu_ids, self._notices = device, gpu_ids, notices
         self._run: Any = None
 
     def advance(self, ticket: Ticket | None) -> Start | None:
@@ -70,4 +68,18 @@ class Worker:
         adopt_sources(ticket.sources)
         given = ticket.settings, Assignment(*ray.get([ticket.data, ticket.split, ticket.geography])), ticket.folder
         self._run = ControlRun(*given) if ticket.settings.control else Run(*given, ticket.test, self._device)
-        return Start([{"node": node, "gpus": list(map(str, ray.get_gpu_ids()))}], self._run.notices)
+        notices, self._notices = [*self._notices, *self._run.notices], []
+        return Start([{"node": node, "gpus": self._gpu_ids}], notices)
+
+
+def own_gpu_ids() -> list[str]:
+    return [str(gpu_id) for gpu_id in ray.get_gpu_ids()]
+
+
+def check_gpu(device: Any) -> list[str]:
+    """Try this process's GPU. Return a notice for the user if torch cannot compute on it, and else none."""
+    from polsweep.training.devices import gpu_problem
+
+    if not (problem := gpu_problem(device)):
+        return []
+    return [f"Torch cannot use a GPU of {ray.util.get_node_ip_address()}, so its runs train on CPUs: {problem}"]
