@@ -9,7 +9,7 @@ import torch
 
 import polsweep
 from benchmarks.measure import POLSWEEP, Bench, cost_of_command
-from polsweep.training.folder import RunFolder
+from polsweep.records.run_folder import RunFolder
 from polsweep.training.loop import adamw
 
 

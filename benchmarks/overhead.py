@@ -48,8 +48,8 @@ def trials(bench: Bench) -> None:
 
 def _stock_seconds(count: int) -> float:
     """A trainer for each trial. It has our rendezvous, to stay on loopback, and no cleaner, which would stall it."""
-    from polsweep.campaign.ddp import RendezvousConfig
-    from polsweep.campaign.ray_session import local_ray, ray, scratch_folder, without_placement_group_cleaner
+    from polsweep.campaign.execution.ddp import RendezvousConfig
+    from polsweep.campaign.execution.ray_session import local_ray, ray, scratch_folder, without_placement_group_cleaner
 
     def one_step() -> None:
         import torch

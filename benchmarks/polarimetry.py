@@ -8,13 +8,13 @@ import torch
 from scipy.io import savemat
 from scipy.ndimage import uniform_filter
 
+import miniatures as m
 from benchmarks.measure import Bench, cost_of
 from polsweep.data.preprocessing import read_by_tiles
 from polsweep.data.readers import read_scene
 from polsweep.polarimetry import coherent, filters
 from polsweep.polarimetry.h_a_alpha import h_a_alpha
 from polsweep.polarimetry.matrices import s2_to_t3, unpack
-from scenes import miniatures as m
 
 
 def _scattering(bench: Bench) -> np.ndarray:

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import POLSWEEP, Bench, cost_of_command
-from polsweep.reporting.manifest import Arm, TrialRole
-from polsweep.reporting.records import Record
-from polsweep.reporting.results import Results
-from polsweep.training.folder import RunFolder
+from polsweep.records.manifest import Arm, TrialRole
+from polsweep.records.results import Results
+from polsweep.records.run_folder import RunFolder
+from polsweep.records.run_record import Record
 
 ARMS, SEEDS, TRIALS, EPOCHS, LIMIT_SECONDS = 200, 5, 1000, 50, 30
 generator = np.random.default_rng(0)

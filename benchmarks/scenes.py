@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from benchmarks.measure import POLSWEEP, Bench, cost_of, cost_of_command
-from polsweep.campaign.orders import OrderBook
-from polsweep.data.datasets import DATASETS
+from polsweep.campaign.specs import OrderBook
+from polsweep.config.settings import RunSettings
+from polsweep.data.named.datasets import DATASETS
 from polsweep.training.loop import Run
-from polsweep.training.settings import RunSettings
 
 _SHAPE, _MOST_MIB = (750, 1024), 2048
 
@@ -37,7 +37,7 @@ def maps(bench: Bench) -> None:
 
         ours, step = cost_of(lambda pixels=pixels: label(pixels), repeats=1), -(-len(pixels) // 8000)
         dense = found[-1][::step]
-        with patch("polsweep.training.dense._crowded_regions", return_value=[]):
+        with patch("polsweep.inference.dense._crowded_regions", return_value=[]):
             theirs = cost_of(lambda pixels=pixels, step=step: label(pixels[::step]), repeats=1)
         ratio = theirs.seconds / len(dense) * len(pixels) / ours.seconds
         differing, error = (dense.argmax(1) != found[-1].argmax(1)).sum(), (dense - found[-1]).abs().max()

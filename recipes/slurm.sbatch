@@ -14,7 +14,7 @@ address=$(python -c 'import socket, sys; print(socket.gethostbyname(sys.argv[1])
 cpus=${SLURM_CPUS_PER_TASK:-1}
 
 # This is `ray start`, except that it keeps to the job's memory and asks no cloud metadata address where it is.
-node=(python -m polsweep.campaign.node --num-cpus="$cpus" --min-worker-port=0 --max-worker-port=0)
+node=(python -m polsweep.campaign.execution.node --num-cpus="$cpus" --min-worker-port=0 --max-worker-port=0)
 "${node[@]}" --head --node-ip-address="${address%:*}" --port="${address#*:}" \
   --temp-dir="$(mktemp -d /tmp/ray-XXXXXX)" --include-dashboard=false >/dev/null
 if ((SLURM_JOB_NUM_NODES > 1)); then

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from rich.console import Console
 
-from polsweep.campaign.loading import load_job
-from polsweep.campaign.orders import OrderBook
-from polsweep.campaign.plan import Plan
 from polsweep.campaign.runner import Campaign
-from polsweep.dotted import assign
+from polsweep.campaign.specs import OrderBook
+from polsweep.config.settings import RunSettings
+from polsweep.job.loading import load_job
+from polsweep.job.plan import Plan
+from polsweep.support.dotted import assign
 from polsweep.training.controls import ControlRun
 from polsweep.training.loop import Run
-from polsweep.training.settings import RunSettings
 
 TINY = {
     "data": {"simulate": {"height": 72, "width": 72, "classes": 3, "field_size": 10}, "patch_size": 4},
@@ -108,7 +108,7 @@ def run_job(folder, changes=(), base=TINY, page=False, mlflow=False, stop_after=
     with ExitStack() as stack:
         stack.enter_context(patch.object(Campaign, "_train", train))
         if not page:
-            stack.enter_context(patch("polsweep.reporting.page.page_files", return_value={"index.html": b""}))
+            stack.enter_context(patch("polsweep.reporting.render.page.page_files", return_value={"index.html": b""}))
         if not mlflow:
             stack.enter_context(patch("polsweep.tracking.follower.Follower.finish", return_value=None))
         campaign = Campaign(Plan(load_job(write_job(folder, changes, base))), folder / "out")
@@ -123,7 +123,7 @@ def assert_mlflow_agrees(campaign, uri=None):
     import pandas as pd
 
     import polsweep.tracking  # noqa: F401 (switches telemetry off)
-    from polsweep.storage import sqlite_url
+    from polsweep.support.storage import sqlite_url
 
     # isort: split
     from mlflow import MlflowClient

@@ -58,3 +58,20 @@ def two_workers(tmp_path_factory):
 
         on_both(JOIN, file=str(tmp_path_factory.mktemp("ddp") / "rendezvous"))
         yield train
+
+
+@pytest.fixture
+def polsweep(tmp_path, monkeypatch):
+    """Runs a command in `tmp_path` and returns what it prints. Bad input raises `InputError`."""
+    from typer.testing import CliRunner
+
+    from polsweep.cli.app import app
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return result.stdout
+
+    return run

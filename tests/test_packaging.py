@@ -22,7 +22,7 @@ def test_an_installed_package_runs_the_quickstart(tmp_path, source):
         (requirement,) = tmp_path.glob("*.whl")
     subprocess.run([*pip, "install", "--no-deps", "--target", target, requirement], check=True)
     outside = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(target)}, "check": True}
-    where = "from polsweep.campaign.files import shipped; print(shipped('search_spaces')['cv-cpkan'])"
+    where = "from polsweep.job.files import shipped; print(shipped('search_spaces')['cv-cpkan'])"
     assert (
         str(target) in subprocess.run([sys.executable, "-c", where], capture_output=True, text=True, **outside).stdout
     )

@@ -9,12 +9,12 @@ from typing import Any
 import pandas as pd
 from rich.console import Console
 
-from polsweep.campaign.loading import Overrides, load_job
-from polsweep.campaign.plan import Plan
 from polsweep.campaign.runner import Campaign
-from polsweep.reporting.results import Results
-from polsweep.reporting.tables import build_tables
-from polsweep.storage import Place, place_of
+from polsweep.job.loading import Overrides, load_job
+from polsweep.job.plan import Plan
+from polsweep.records.results import Results
+from polsweep.reporting.analysis.tables import build_tables
+from polsweep.support.storage import Place, place_of
 
 
 @dataclass(frozen=True, repr=False)

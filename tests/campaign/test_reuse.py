@@ -13,9 +13,9 @@ from typer.testing import CliRunner
 from campaigns import TILES, run_job, start_run, without_time
 from polsweep.cli.app import app
 from polsweep.installation import source_digest
-from polsweep.reporting.conclusion import cautions
-from polsweep.reporting.results import Results
-from polsweep.reporting.tables import build_tables
+from polsweep.records.results import Results
+from polsweep.reporting.analysis.tables import build_tables
+from polsweep.reporting.render.conclusion import cautions
 
 SEARCH = {"search": {"space": {"model.width": [3, 4, 5]}, "trials": 3, "finalists": 3, "prune": False}}
 

@@ -14,11 +14,11 @@ import pytest
 import polsweep
 from campaigns import USERS_MODEL, assert_mlflow_agrees, write_job
 from cluster.testbed import DASHBOARD, GCS, MLFLOW, NODES, PASSWORD, S3_SECRET, wait_until
-from polsweep.campaign import exclusion
+from polsweep.campaign import lock as exclusion
 from polsweep.data.simulator import simulate
 from polsweep.data.source import Simulation
-from polsweep.storage import on_disk, place_of
-from polsweep.training.folder import RunFolder
+from polsweep.records.run_folder import RunFolder
+from polsweep.support.storage import on_disk, place_of
 
 pytestmark = pytest.mark.cluster
 

@@ -14,9 +14,9 @@ import pytest
 import polsweep
 from campaigns import assert_mlflow_agrees, without_time, write_job
 from cluster.testbed import GCS, HEAD, MLFLOW, NODES
-from polsweep.reporting.manifest import Manifest
-from polsweep.reporting.records import read_records
-from polsweep.storage import on_disk, place_of
+from polsweep.records.manifest import Manifest
+from polsweep.records.run_record import read_records
+from polsweep.support.storage import on_disk, place_of
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 

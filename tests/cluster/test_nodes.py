@@ -13,14 +13,14 @@ import pytest
 import polsweep
 from campaigns import write_job
 from cluster.testbed import wait_until
-from polsweep.training.folder import RunFolder
+from polsweep.records.run_folder import RunFolder
 
 pytestmark = [pytest.mark.cluster, pytest.mark.slow]
 
 HEAD, OTHER = "10.77.0.5", "10.77.0.6"
 # Ray's provider for tests starts its nodes as processes beside the head, which must have this id.
 HEAD_ID = "f" * 51 + "00000"
-NODE = f"{sys.executable} -m polsweep.campaign.node --block --object-store-memory=200000000"
+NODE = f"{sys.executable} -m polsweep.campaign.execution.node --block --object-store-memory=200000000"
 WITH_LOGICAL_GPUS = """
 import sys, polsweep
 from polsweep.campaign import cluster

@@ -12,7 +12,7 @@ import pytest
 import polsweep
 from campaigns import write_job
 from cluster.testbed import SERVERS, wait_until
-from polsweep.training.folder import RunFolder
+from polsweep.records.run_folder import RunFolder
 
 pytestmark = [
     pytest.mark.cluster,

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.io import savemat
 
-from polsweep.data.collection import open_collection
-from polsweep.data.maps import MapLayout, write_map
+import miniatures as m
+from polsweep.data.collections.folders import open_collection
+from polsweep.data.products.maps import MapLayout, write_map
 from polsweep.data.readers import read_scene
 from polsweep.data.scene import Scene
 from polsweep.errors import InputError
-from scenes import miniatures as m
 
 S = m.random_scattering() / 4000
 HOLE = np.zeros(S.shape[:2], bool)

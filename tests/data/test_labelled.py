@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
+import miniatures as m
 from polsweep.data.labelled import load_labelled_scene
 from polsweep.data.opening import open_source
 from polsweep.data.preprocessing import preprocess, read_by_tiles
@@ -19,7 +20,6 @@ from polsweep.data.scene import Scene
 from polsweep.data.source import Preprocessing, SceneSource
 from polsweep.errors import InputError
 from polsweep.polarimetry.filters import refined_lee
-from scenes import miniatures as m
 
 S = m.random_scattering((12, 10))
 S[0, 0] = 0

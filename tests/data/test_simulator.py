@@ -4,13 +4,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import miniatures as m
 from polsweep.data.labelled import load_labelled_scene
 from polsweep.data.simulator import COVERS, coherency_of, simulate
 from polsweep.data.source import SceneSource, Simulation
 from polsweep.polarimetry.h_a_alpha import h_a_alpha, zones
 from polsweep.polarimetry.matrices import t3_to_c3
 from polsweep.polarimetry.wishart import WishartClassifier
-from scenes import miniatures as m
 
 MEANS = {cover.name: torch.from_numpy(m.packed(coherency_of(cover))) for cover in COVERS}
 

@@ -9,6 +9,7 @@ from sklearn.svm import SVC
 
 import polsweep
 from baseline_reference import TWINS, twin_of
+from polsweep.config.settings import TASKS
 from polsweep.errors import InputError
 from polsweep.models.baselines.catalogue import BASELINES
 from polsweep.models.baselines.haar_cnn import descriptors
@@ -18,7 +19,6 @@ from polsweep.nn.dense import ComplexDropout, ComplexLinear
 from polsweep.nn.haar import haar_level
 from polsweep.nn.scan import SelectiveScan, recurrence
 from polsweep.nn.standardize import Standardize
-from polsweep.training.settings import TASKS
 
 PARAMETERS = {
     "mlp": 2_767,

@@ -7,12 +7,13 @@ import torch
 
 import polsweep
 from campaigns import SMALL, TILES, TINY
+from polsweep.config.settings import TrainSettings
+from polsweep.inference.checkpoint import load_predictor
+from polsweep.inference.logits import probabilities
 from polsweep.models.registry import MODELS
 from polsweep.nn.polyphase import set_temperature
-from polsweep.training.checkpoint import load_predictor
-from polsweep.training.losses import classification_loss, probabilities
+from polsweep.training.losses import classification_loss
 from polsweep.training.probes import flops
-from polsweep.training.settings import TrainSettings
 
 CLASSES = 3
 pytestmark = pytest.mark.parametrize("name", MODELS)

@@ -4,11 +4,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import miniatures as m
 from polsweep.polarimetry.coherent import CameronClass as Kind
 from polsweep.polarimetry.coherent import cameron, krogager, pauli_amplitudes
 from polsweep.polarimetry.h_a_alpha import h_a_alpha, zones
 from polsweep.polarimetry.matrices import c3_to_t3, pack, s2_to_c3, s2_to_t3, t3_to_c2, t3_to_c3, unpack
-from scenes import miniatures as m
 
 ROOT = 0.5**0.5
 # S, diag T, α, (ks, kd, kh), τ, zone, class

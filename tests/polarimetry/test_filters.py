@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+import miniatures as m
 from polsweep.polarimetry.filters import boxcar, refined_lee
 from polsweep.polarimetry.matrices import c3_to_t3, span, t3_to_c3, unpack
 from polsweep.polarimetry.wishart import WishartClassifier
-from scenes import miniatures as m
 
 MATRIX = torch.tensor([3, 2, 1, 1 + 0.5j, 0.2j, -0.3])
 

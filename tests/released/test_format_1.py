@@ -10,14 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
-from typer.testing import CliRunner
 
 from campaigns import assert_mlflow_agrees, run_job
-from polsweep.cli.app import app
 from polsweep.errors import InputError
-from polsweep.reporting.conclusion import cautions
-from polsweep.reporting.results import Results
-from polsweep.reporting.tables import build_tables
+from polsweep.records.results import Results
+from polsweep.reporting.analysis.tables import build_tables
+from polsweep.reporting.render.conclusion import cautions
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 FINISHED = ["search", "subsampled", "image", "segmentation", "reconstruction"]
@@ -28,12 +26,6 @@ def released(tmp_path):
     with tarfile.open(Path(__file__).with_name("format-1.tar.xz")) as archive:
         archive.extractall(tmp_path, filter="data")
     return tmp_path
-
-
-def polsweep(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
 
 
 def stored_table(folder, name="runs"):
@@ -49,7 +41,7 @@ def base_run(folder):
 
 
 @pytest.mark.parametrize("name", [*FINISHED, "interrupted"])
-def test_its_tables_hold_what_they_held(released, name):
+def test_its_tables_hold_what_they_held(polsweep, released, name):
     tables = build_tables(Results.read(released / name / "out"))
     for table in ("runs", "epochs", "classes", "trials", "leakage", "distances"):
         before = stored_table(released / name, table)
@@ -60,13 +52,13 @@ def test_its_tables_hold_what_they_held(released, name):
 
 
 @pytest.mark.parametrize("name", ["search", "reconstruction"])
-def test_its_report_is_drawn(released, name):
+def test_its_report_is_drawn(polsweep, released, name):
     polsweep("report", released / name / "out")
     assert (released / name / "out/report/index.html").read_text().count("<img") >= 3
 
 
 @pytest.mark.parametrize("name", FINISHED)
-def test_its_model_draws_the_same_map(released, name):
+def test_its_model_draws_the_same_map(polsweep, released, name):
     scene = released / ("bright_HH.npy" if name == "image" else "scene_s2.npy")
     polsweep("predict", base_run(released / name), scene, "--out", released / "map.tif")
     with rasterio.open(released / "map.tif") as ours, rasterio.open(released / name / "map.tif") as theirs:
@@ -78,7 +70,7 @@ def test_its_model_draws_the_same_map(released, name):
 
 
 @pytest.mark.parametrize("name", ["search", "subsampled", "reconstruction"])
-def test_its_model_refuses_a_scene_of_another_calibration(released, name):
+def test_its_model_refuses_a_scene_of_another_calibration(polsweep, released, name):
     np.save(released / "loud_s2.npy", 1e3 * np.load(released / "scene_s2.npy"))
     with pytest.raises(InputError, match="not calibrated alike"):
         polsweep("predict", base_run(released / name), released / "loud_s2.npy", "--out", released / "map.tif")

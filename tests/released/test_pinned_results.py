@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from campaigns import SMALL, TILES, run_job, start_run, write_patches
-from polsweep.dotted import assign
 from polsweep.models.registry import MODELS
+from polsweep.support.dotted import assign
 
 PINS = Path(__file__).with_name("pinned_results.json")
 # Processors round differently, and a few steps of training keep that far below this.

@@ -19,15 +19,15 @@ from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 from campaigns import TILES, TINY, assert_mlflow_agrees, run_job
-from polsweep.campaign.loading import load_job
-from polsweep.campaign.plan import Plan
 from polsweep.campaign.runner import Campaign
 from polsweep.cli.app import app
 from polsweep.data.labelled import load_labelled_scene
 from polsweep.data.source import SceneSource
 from polsweep.errors import InputError
+from polsweep.job.loading import load_job
+from polsweep.job.plan import Plan
+from polsweep.records.results import Results, side_by_side
 from polsweep.reporting.report import write_report
-from polsweep.reporting.results import Results, side_by_side
 
 NAMES = ["<b>", "=1+1", "a_b&c", "_$\\input{x}$ | [100%]"]
 JOB = {
@@ -152,8 +152,8 @@ def test_names_stay_text_in_spreadsheets_and_markdown(study):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_the_latex_compiles(study, tmp_path):
-    from polsweep.reporting.exports import as_latex
-    from polsweep.reporting.printed import Printed
+    from polsweep.reporting.render.exports import as_latex
+    from polsweep.reporting.render.printed import Printed
 
     tables = [file.read_text() for file in (study[0] / "report/tables").glob("*.tex")]
     tables.append(
@@ -218,7 +218,7 @@ def test_the_saved_job_repeats_the_campaign(study):
 def test_a_rebuild_needs_only_run_folders_and_keeps_a_users_files(study, tmp_path, monkeypatch):
     campaign = shutil.copytree(study[0], tmp_path / "copy", ignore=shutil.ignore_patterns("*.db", "mlartifacts"))
     (campaign / "report/figures/mine.pdf").write_text("mine")
-    monkeypatch.setattr("polsweep.reporting.page.page_files", lambda *_: {"index.html": b""})
+    monkeypatch.setattr("polsweep.reporting.render.page.page_files", lambda *_: {"index.html": b""})
     for name, table in write_report(Results.read(campaign), campaign / "report").items():
         pd.testing.assert_frame_equal(table, study[1][name])
     assert [file.name for file in (campaign / "report/figures").iterdir()] == ["mine.pdf"]

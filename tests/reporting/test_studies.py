@@ -10,17 +10,17 @@ from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 from campaigns import run_job, write_job
-from polsweep.campaign.loading import load_job
-from polsweep.campaign.plan import Plan
-from polsweep.campaign.starter import write_starter_job
 from polsweep.cli.app import app
 from polsweep.data.source import SceneSource
-from polsweep.dotted import flatten
 from polsweep.errors import InputError
-from polsweep.reporting.brief import _bullets
-from polsweep.reporting.printed import budget
+from polsweep.job.loading import load_job
+from polsweep.job.plan import Plan
+from polsweep.job.starter import write_starter_job
+from polsweep.records.results import Results
+from polsweep.reporting.render.brief import _bullets
+from polsweep.reporting.render.printed import budget
 from polsweep.reporting.report import write_brief, write_report
-from polsweep.reporting.results import Results
+from polsweep.support.dotted import flatten
 
 REPORTS = Path(__file__).parents[2] / "reports"
 JOB = {

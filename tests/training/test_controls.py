@@ -3,9 +3,9 @@ import pytest
 from sklearn import metrics as sk
 from sklearn.neighbors import NearestNeighbors
 
-from polsweep.campaign.orders import OrderBook
+from polsweep.campaign.specs import OrderBook
+from polsweep.config.settings import RunSettings
 from polsweep.training.controls import ControlRun
-from polsweep.training.settings import RunSettings
 
 
 def finished(book, **settings):

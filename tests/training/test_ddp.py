@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from campaigns import TILES, TINY, start_run, write_patches
-from polsweep.training.checkpoint import load_predictor
+from polsweep.inference.checkpoint import load_predictor
 
 VARIANTS = [
     *({"sampling": "lps", "projection": name} for name in ("polydec", "mlp", "norm", "msoftmax", "psoftmax")),

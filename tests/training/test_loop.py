@@ -7,8 +7,8 @@ import torch
 
 from campaigns import TILES, TINY, start_run, write_patches
 from polsweep.errors import InputError
+from polsweep.inference.checkpoint import load_predictor
 from polsweep.models.registry import MODELS
-from polsweep.training.checkpoint import load_predictor
 from polsweep.training.loop import Run
 
 SEGMENTATION = {"task": "segmentation", "model.sampling": "lps"}
@@ -31,7 +31,7 @@ def test_a_run_resumed_at_every_step_equals_an_undisturbed_one(tmp_path, changes
 
 @pytest.mark.parametrize(("changes", "base"), [({"split.kind": "blocks"}, TINY), (SEGMENTATION, TILES)])
 def test_test_data_never_reaches_training(tmp_path, changes, base):
-    from polsweep.training.assignment import layout_of
+    from polsweep.training.spec import layout_of
 
     honest = start_run(tmp_path / "a", changes, base, test=False)
     scene = honest.assignment.data
@@ -89,7 +89,7 @@ def test_flops_of_a_small_network_by_hand(tmp_path):
 def test_image_task_reads_a_large_collection_from_disk_with_the_same_result(tmp_path, monkeypatch):
     changes = {"task": "image", "data": {"path": str(write_patches(tmp_path / "patches"))}, "train.epochs": 2}
     in_memory = start_run(tmp_path / "a", changes, TILES).finish()
-    monkeypatch.setattr("polsweep.data.images.memory_allowance", lambda: 0)
+    monkeypatch.setattr("polsweep.data.collections.images.memory_allowance", lambda: 0)
     from_disk = start_run(tmp_path / "b", changes, TILES)
     assert from_disk.assignment.data.patches is None
     assert from_disk.finish().metrics == in_memory.metrics

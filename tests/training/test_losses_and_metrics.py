@@ -5,11 +5,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
+from polsweep.config.settings import TrainSettings
+from polsweep.config.temperature import Temperature
 from polsweep.data.normalization import LogAmplitude
+from polsweep.records.metrics import confusion_matrix, scores
 from polsweep.training.losses import balanced_weights, classification_loss
-from polsweep.training.metrics import confusion_matrix, scores
-from polsweep.training.schedules import Temperature, lr_factor
-from polsweep.training.settings import TrainSettings
+from polsweep.training.schedules import lr_factor, temperature_at
 
 
 @pytest.mark.parametrize(
@@ -85,13 +86,16 @@ def test_cosine_rate_is_torchs():
     ],
 )
 def test_temperature_schedules(settings, expected):
-    assert [Temperature(start=5, **settings).at(epoch, 5) for epoch in range(1, 6)] == pytest.approx(expected)
+    assert [temperature_at(Temperature(start=5, **settings), epoch, 5) for epoch in range(1, 6)] == pytest.approx(
+        expected
+    )
 
 
 @given(st.sampled_from(["step", "exponential", "linear", "cosine"]), st.integers(2, 200), st.integers(0, 20))
 def test_temperature_falls_from_start_to_floor(schedule, falling, delay):
     temperatures = [
-        Temperature(schedule=schedule, delay=delay).at(n + 1, falling + delay) for n in range(falling + delay)
+        temperature_at(Temperature(schedule=schedule, delay=delay), n + 1, falling + delay)
+        for n in range(falling + delay)
     ]
     assert temperatures == sorted(temperatures, reverse=True)
     assert [temperatures[delay], temperatures[-1]] == pytest.approx([1, 1e-3])

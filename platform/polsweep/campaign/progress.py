@@ -11,10 +11,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from polsweep.campaign.director import Director
-from polsweep.campaign.orders import Order
-from polsweep.reporting.records import Record, read_records
-from polsweep.storage import Place
+from polsweep.campaign.scheduler import Director
+from polsweep.campaign.specs import Order
+from polsweep.records.run_record import Record, read_records
+from polsweep.support.storage import Place
 
 _REFRESH_SECONDS = 1
 

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from polsweep.campaign.orders import Order
-from polsweep.storage import Place, write_bytes
-from polsweep.training.folder import Result, RunFolder
+from polsweep.campaign.specs import Order
+from polsweep.records.run_folder import Result, RunFolder
+from polsweep.support.storage import Place, write_bytes
 
 
 def _training_key(identity: dict[str, Any], with_validation: bool) -> str:

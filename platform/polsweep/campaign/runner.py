@@ -10,24 +10,24 @@ import numpy as np
 from rich.console import Console
 from rich.text import Text
 
-from polsweep.bucket import BucketPath
-from polsweep.campaign.director import Director
-from polsweep.campaign.exclusion import exclusive
-from polsweep.campaign.faults import DISK_FULL, is_disk_full
-from polsweep.campaign.orders import Order, OrderBook
-from polsweep.campaign.placement import Node, available_cpus, place
-from polsweep.campaign.plan import Plan
+from polsweep.campaign.execution.faults import DISK_FULL, is_disk_full
+from polsweep.campaign.execution.placement import Node, available_cpus, place
+from polsweep.campaign.execution.provenance import describe_machine
+from polsweep.campaign.lock import exclusive
 from polsweep.campaign.progress import Progress
-from polsweep.campaign.provenance import describe_machine
+from polsweep.campaign.scheduler import Director
+from polsweep.campaign.specs import Order, OrderBook
+from polsweep.campaign.survey import leakage
 from polsweep.errors import InputError, without_credentials
-from polsweep.phrases import percentage
+from polsweep.job.plan import Plan
 from polsweep.polarimetry.bases import CHANNELS
-from polsweep.reporting.leakage import leaks_more
-from polsweep.reporting.manifest import BASE, MAIN, MANIFEST_FILE, TO_REPEAT, Manifest
-from polsweep.reporting.results import Results
-from polsweep.reporting.survey import leakage
-from polsweep.reporting.wording import listed
-from polsweep.storage import Place, place_of
+from polsweep.records.manifest import BASE, MAIN, MANIFEST_FILE, TO_REPEAT, Manifest
+from polsweep.records.results import Results
+from polsweep.reporting.analysis.leakage import leaks_more
+from polsweep.reporting.render.wording import listed
+from polsweep.support.bucket import BucketPath
+from polsweep.support.phrases import percentage
+from polsweep.support.storage import Place, place_of
 from polsweep.tracking.follower import Follower
 
 if TYPE_CHECKING:
@@ -170,11 +170,11 @@ class Campaign:
         return results, tables
 
     def _train(self, director: Director, first: Order, audience: _Audience) -> None:
-        from polsweep.campaign import ray_session
+        from polsweep.campaign.execution import ray_session
 
         with ray_session.joined_ray(self.address) if self.address else ray_session.local_ray(self.cpus):
-            from polsweep.campaign import tuning
-            from polsweep.campaign.capacity import Capacity
+            from polsweep.campaign.execution import dispatch as tuning
+            from polsweep.campaign.execution.capacity import Capacity
 
             with Capacity(self.plan, self.address is not None, audience.say) as capacity:
                 machine = describe_machine(capacity.placement, list(capacity.nodes.values()), capacity.gpu_names)

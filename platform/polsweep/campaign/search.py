@@ -9,17 +9,17 @@ import numpy as np
 import optuna
 from optuna.trial import Trial, TrialState
 
-from polsweep.campaign.changes import Changes
-from polsweep.campaign.loading import rewritten
-from polsweep.campaign.orders import Order, fingerprint
-from polsweep.campaign.plan import Plan
-from polsweep.campaign.space import Dimension
+from polsweep.campaign.specs import Order, fingerprint
 from polsweep.campaign.trial_log import TrialLog
-from polsweep.reporting.manifest import TrialRole
-from polsweep.reporting.standings import ranked
-from polsweep.storage import Place
-from polsweep.training.folder import Epoch
-from polsweep.training.objectives import EACH_EPOCH, sign
+from polsweep.config.objectives import EACH_EPOCH, sign
+from polsweep.job.changes import Changes
+from polsweep.job.loading import rewritten
+from polsweep.job.plan import Plan
+from polsweep.job.space import Dimension
+from polsweep.records.manifest import TrialRole
+from polsweep.records.run_folder import Epoch
+from polsweep.records.standings import ranked
+from polsweep.support.storage import Place
 from polsweep.user_code import is_reference
 from polsweep.user_code.loading import portable, sources_of
 

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from polsweep.campaign.exclusion import is_driven
-from polsweep.reporting.manifest import Manifest
-from polsweep.reporting.records import Record, read_records
-from polsweep.storage import Place
+from polsweep.campaign.lock import is_driven
+from polsweep.records.manifest import Manifest
+from polsweep.records.run_record import Record, read_records
+from polsweep.support.storage import Place
 
 
 def _seats(record: Record) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 from optuna.distributions import distribution_to_json, json_to_distribution
 from optuna.trial import FrozenTrial, Trial, TrialState, create_trial
 
-from polsweep.reporting.manifest import TrialRole
-from polsweep.storage import Place, read_json, write_json
+from polsweep.records.manifest import TrialRole
+from polsweep.support.storage import Place, read_json, write_json
 
 
 class TrialLog:

@@ -6,7 +6,7 @@ import typer
 
 from polsweep.cli import campaigns, scenes
 from polsweep.errors import InputError, without_credentials
-from polsweep.threads import limit_spinning
+from polsweep.support.threads import limit_spinning
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(campaigns.commands)

@@ -31,15 +31,15 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the job and print its plan.")] = False,
 ) -> None:
     """Search, confirm and ablate as a job says. Running it again does only what is missing."""
-    from polsweep.campaign.loading import load_job
-    from polsweep.campaign.plan import Plan
+    from polsweep.job.loading import load_job
+    from polsweep.job.plan import Plan
 
     plan = Plan(load_job(job, overrides or []))
 
     from rich.console import Console
 
     from polsweep.campaign.runner import Campaign
-    from polsweep.reporting.terminal import print_summary
+    from polsweep.reporting.render.terminal import print_summary
 
     campaign = Campaign(plan, out, address)
     typer.echo("\n".join(campaign.describe()))
@@ -71,12 +71,12 @@ def submit(
     ] = None,
 ) -> None:
     """Hand a job to a Ray cluster, where it runs on without this machine. Submitting it again resumes it."""
-    from polsweep.campaign.loading import load_job
-    from polsweep.campaign.plan import Plan
+    from polsweep.job.loading import load_job
+    from polsweep.job.plan import Plan
 
     plan = Plan(load_job(job, overrides or []))
 
-    from polsweep.campaign import submission
+    from polsweep.campaign.execution import submission
     from polsweep.campaign.runner import campaign_folder
     from polsweep.errors import without_credentials
 
@@ -93,7 +93,7 @@ def submit(
 def status(folder: Annotated[str, typer.Argument(metavar="DIR", help="A campaign's folder or S3 URL.")]) -> None:
     """Show each run of a campaign: done, running, waiting or failed, and why."""
     from polsweep.campaign.status import status_lines
-    from polsweep.storage import place_of
+    from polsweep.support.storage import place_of
 
     typer.echo("\n".join(status_lines(place_of(folder))))
 
@@ -115,10 +115,10 @@ def report(
     """Rebuild a report from run folders, or compare campaigns with the first one's base."""
     from rich.console import Console
 
+    from polsweep.records.results import Results, side_by_side
+    from polsweep.reporting.render.terminal import print_summary
     from polsweep.reporting.report import write_brief, write_report
-    from polsweep.reporting.results import Results, side_by_side
-    from polsweep.reporting.terminal import print_summary
-    from polsweep.storage import place_of
+    from polsweep.support.storage import place_of
 
     first, *others = map(place_of, folders)
     results = side_by_side([first, *others]) if others else Results.read(first)
@@ -142,8 +142,8 @@ def ui(
 @commands.command("list")
 def list_(what: Listing) -> None:
     """List the models, jobs, search spaces or data sets that can be used by name."""
-    from polsweep.campaign.files import describe, shipped
-    from polsweep.data.datasets import DATASETS
+    from polsweep.data.named.datasets import DATASETS
+    from polsweep.job.files import describe, shipped
     from polsweep.models.registry import MODELS
 
     entries = {

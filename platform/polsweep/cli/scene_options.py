@@ -98,14 +98,14 @@ def progress(tiles: list["Window"]) -> Iterable["Window"]:
 
 def _scene_keys(scene: str) -> dict[str, Any]:
     """A path that exists comes first, then a data set's name, then a shipped job's."""
-    from polsweep.campaign.files import shipped
-    from polsweep.data.datasets import DATASETS
+    from polsweep.data.named.datasets import DATASETS
+    from polsweep.job.files import shipped
 
     path = Path(scene)
     if not path.exists() and scene.lower().replace("_", "-") in DATASETS:
         return {"name": scene}
     if path.suffix.lower() in (".yaml", ".yml") or (not path.exists() and scene in shipped("jobs")):
-        from polsweep.campaign.loading import load_job
+        from polsweep.job.loading import load_job
 
         return load_job(scene).data.source().model_dump()
     return {"path": scene}

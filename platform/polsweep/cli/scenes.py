@@ -32,7 +32,7 @@ def inspect(
     unlabelled: options.Unlabelled = None,
 ) -> None:
     """Show a scene's size, basis, no-data and class counts, and write a Pauli picture of it."""
-    from polsweep.data.summary import format_summary, summarise
+    from polsweep.data.products.summary import format_summary, summarise
 
     source = options.source(context)
     picture = None if no_quicklook else quicklook or Path(f"{options.short_name(scene)}-pauli.png")
@@ -55,7 +55,7 @@ def init(
     unlabelled: options.Unlabelled = None,
 ) -> None:
     """Write a commented job file for a scene and its labels."""
-    from polsweep.campaign.starter import write_starter_job
+    from polsweep.job.starter import write_starter_job
 
     source = options.source(context)
     typer.echo(write_starter_job(source, out or Path(f"{options.short_name(scene)}.yaml"), options.progress))
@@ -88,8 +88,8 @@ def decompose(
     if window is None:
         window = _H_A_ALPHA_WINDOW if method == "h-a-alpha" or kind != "boxcar" else 1
     source = options.source(context, filter={"kind": kind, "window": window, "looks": looks})
-    from polsweep.data import decomposition
     from polsweep.data.opening import open_source
+    from polsweep.data.products import decomposition
 
     picture = decomposition.decompose(
         method,
@@ -127,10 +127,10 @@ def predict(
 
     source = options.source(context)
     opened = open_source(source)
-    from polsweep.storage import place_of
-    from polsweep.training.adaptation import Corrections
-    from polsweep.training.checkpoint import load_predictor
-    from polsweep.training.prediction import predict_map
+    from polsweep.inference.adaptation import Corrections
+    from polsweep.inference.checkpoint import load_predictor
+    from polsweep.inference.prediction import predict_map
+    from polsweep.support.storage import place_of
     from polsweep.user_code import anchored
 
     predictor = load_predictor(place_of(run), model and anchored(model, Path.cwd()))
@@ -142,8 +142,8 @@ def predict(
 @commands.command()
 def fetch(name: Annotated[str, typer.Argument(metavar="DATASET", help="See 'polsweep list datasets'.")]) -> None:
     """Download a named data set into $POLSWEEP_DATA, or say where to get it."""
-    from polsweep.data.datasets import find_dataset
-    from polsweep.data.fetch import fetch as download
+    from polsweep.data.named.datasets import find_dataset
+    from polsweep.data.named.fetch import fetch as download
 
     dataset = find_dataset(name)
     download(dataset, typer.echo)

@@ -13,8 +13,8 @@ from polsweep.data.preprocessing import preprocess, read_by_tiles
 from polsweep.data.scene import Scene, has_data
 from polsweep.data.source import SceneSource
 from polsweep.errors import InputError
-from polsweep.memory import memory_limit
 from polsweep.polarimetry.bases import Pair
+from polsweep.support.memory import memory_limit
 
 __all__ = ["LabelClass", "LabelledScene", "load_labelled_scene"]
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from polsweep.data.collection import is_collection
-from polsweep.data.datasets import DATASETS
+from polsweep.data.collections.folders import is_collection
+from polsweep.data.geometry.overlays import check_position, part_under_crop
 from polsweep.data.labels import UNLABELLED, LabelClass, LabelMap, index_classes, read_label_map
-from polsweep.data.overlays import check_position, part_under_crop
+from polsweep.data.named.datasets import DATASETS
 from polsweep.data.preprocessing import blocks_of, multilooked
 from polsweep.data.readers import read_scene
 from polsweep.data.scene import NO_DATA, Scene, Window

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from polsweep.data.georeference import Georeference
+from polsweep.data.geometry.georeference import Georeference
 from polsweep.errors import InputError
 from polsweep.polarimetry.bases import CHANNELS, Basis, Pair
 

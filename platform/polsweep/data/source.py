@@ -16,10 +16,10 @@ from pydantic import (
     model_validator,
 )
 
-from polsweep.data.datasets import find_dataset
-from polsweep.paths import JobPath
+from polsweep.data.named.datasets import find_dataset
 from polsweep.polarimetry.bases import REFINED_LEE_GRIDS, DualPol
-from polsweep.section import Section
+from polsweep.support.paths import JobPath
+from polsweep.support.section import Section
 
 MAX_WINDOW = 99
 ONLY = "only"

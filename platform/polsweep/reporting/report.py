@@ -6,10 +6,10 @@ import pandas as pd
 import yaml
 
 from polsweep.errors import InputError
-from polsweep.reporting.exports import as_csv
-from polsweep.reporting.results import Results
-from polsweep.reporting.tables import build_tables
-from polsweep.storage import Place, read_json, write_bytes, write_json
+from polsweep.records.results import Results
+from polsweep.reporting.analysis.tables import build_tables
+from polsweep.reporting.render.exports import as_csv
+from polsweep.support.storage import Place, read_json, write_bytes, write_json
 
 # Lists the files that the last report wrote, so that stale ones go and a user's own stay.
 _CONTENTS = ".contents.json"
@@ -17,7 +17,7 @@ _OWN_NAME = re.compile(r"((tables|figures)/)?[\w-]+\.\w+")
 
 
 def write_report(results: Results, folder: Place, umap: bool = False) -> dict[str, pd.DataFrame]:
-    from polsweep.reporting.page import page_files
+    from polsweep.reporting.render.page import page_files
 
     if not (folder / _CONTENTS).exists() and folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder} holds files that are not a report's. Give an empty or new folder.")
@@ -36,7 +36,7 @@ def write_report(results: Results, folder: Place, umap: bool = False) -> dict[st
 
 def write_brief(results: Results, folder: Place) -> dict[str, pd.DataFrame]:
     """The folder may hold other files, such as the job."""
-    from polsweep.reporting.brief import brief_files
+    from polsweep.reporting.render.brief import brief_files
 
     _refuse_other_kind(folder, "index.html", "a full report")
     tables = build_tables(results)

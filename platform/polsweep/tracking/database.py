@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from polsweep.storage import sqlite_url, write_bytes
+from polsweep.support.storage import sqlite_url, write_bytes
 
 # SQLite would apply the journal of an old database to a new one of the same name.
 _SUFFIXES = ("", "-journal", "-wal", "-shm")

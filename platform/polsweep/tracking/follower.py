@@ -4,8 +4,8 @@ import threading
 from typing import TYPE_CHECKING
 
 from polsweep.errors import without_credentials
-from polsweep.storage import Place
-from polsweep.urls import with_encoded_credentials
+from polsweep.support.storage import Place
+from polsweep.support.urls import with_encoded_credentials
 
 if TYPE_CHECKING:
     from polsweep.tracking.mirror import Mirror

@@ -14,14 +14,14 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import LoggedModelOutput, Metric, Param, RunTag, ViewType
 
-from polsweep.dotted import flatten
-from polsweep.reporting.manifest import MAIN, Arm, Manifest
-from polsweep.reporting.records import Record, read_records
-from polsweep.reporting.results import Results
-from polsweep.storage import Place, on_disk, sqlite_url
+from polsweep.config.objectives import sign
+from polsweep.records.manifest import MAIN, Arm, Manifest
+from polsweep.records.results import Results
+from polsweep.records.run_record import Record, read_records
+from polsweep.support.dotted import flatten
+from polsweep.support.storage import Place, on_disk, sqlite_url
 from polsweep.tracking import DATABASE_FILE
 from polsweep.tracking.database import prepare_database
-from polsweep.training.objectives import sign
 from polsweep.user_code import is_reference
 
 _STATUS = {"finished": "FINISHED", "pruned": "KILLED", "diverged": "FAILED", "failed": "FAILED"}

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from polsweep.training.checkpoint import Predictor, load_predictor
-from polsweep.training.prediction import predict_array
+from polsweep.inference.checkpoint import Predictor, load_predictor
+from polsweep.inference.prediction import predict_array
 
 
 class _Model:

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from polsweep.errors import InputError
-from polsweep.reporting.manifest import Manifest
-from polsweep.storage import sqlite_url
+from polsweep.records.manifest import Manifest
+from polsweep.support.storage import sqlite_url
 from polsweep.tracking import DATABASE_FILE
 from polsweep.tracking.database import is_broken
 

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from scipy.ndimage import distance_transform_edt
 
+from polsweep.config.settings import WISHART_WINDOW, RunSettings
 from polsweep.data.labelled import LabelledScene
-from polsweep.data.patches import shared_tensor
+from polsweep.data.sampling.patches import shared_tensor
 from polsweep.polarimetry.filters import boxcar
 from polsweep.polarimetry.wishart import WishartClassifier
+from polsweep.records.metrics import classified
+from polsweep.records.run_folder import Result, RunFolder
 from polsweep.training import workers
-from polsweep.training.assignment import Assignment, layout_of
-from polsweep.training.folder import Result, RunFolder
-from polsweep.training.metrics import classified
-from polsweep.training.settings import WISHART_WINDOW, RunSettings
+from polsweep.training.spec import Assignment, layout_of
 
 
 def nearest_label(scene: LabelledScene, train: np.ndarray, pixels: np.ndarray) -> np.ndarray:

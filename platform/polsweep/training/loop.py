@@ -13,16 +13,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from polsweep.config.settings import RunSettings
+from polsweep.inference.checkpoint import DamagedCheckpointError, load_tensors, save_tensors
 from polsweep.models.counting import paper_parameters, real_parameters
 from polsweep.nn.polyphase import selection_entropies, set_temperature
+from polsweep.records.metrics import off_grid_share
+from polsweep.records.run_folder import Epoch, Result, RunFolder, training_totals
 from polsweep.training import probes, workers
-from polsweep.training.assignment import Assignment
-from polsweep.training.checkpoint import DamagedCheckpointError, load_tensors, save_tensors
 from polsweep.training.costs import inference_milliseconds
-from polsweep.training.folder import Epoch, Result, RunFolder, training_totals
-from polsweep.training.metrics import off_grid_share
-from polsweep.training.schedules import lr_factor
-from polsweep.training.settings import RunSettings
+from polsweep.training.schedules import lr_factor, temperature_at
+from polsweep.training.spec import Assignment
 from polsweep.training.tasks import TASK_TYPES
 
 
@@ -157,7 +157,7 @@ class Run:
         for group in self.optimizer.param_groups:
             group["lr"] = applied["lr"]
         if self.settings.model_options.uses_temperature:
-            applied["temperature"] = train.temperature.at(number, train.epochs)
+            applied["temperature"] = temperature_at(train.temperature, number, train.epochs)
             set_temperature(self.model, applied["temperature"])
         self.model.train()
         running, seen = torch.zeros((), dtype=torch.float64, device=task.device), 0

@@ -1,4 +1,4 @@
-"""Classification losses and probabilities. Complex logits get a softmax on each part (CV-CPKAN, Section 2.7)."""
+"""Classification losses, and the losses that users bring."""
 
 import inspect
 from collections.abc import Callable
@@ -9,18 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from polsweep.config.settings import TrainSettings
 from polsweep.errors import InputError
-from polsweep.training.settings import TrainSettings
+from polsweep.inference.logits import logit_parts
 from polsweep.user_code.loading import blamed, portable, resolve
-
-
-def _parts(logits: Tensor) -> Tensor:
-    return torch.view_as_real(logits) if logits.is_complex() else logits.unsqueeze(-1)
-
-
-def probabilities(logits: Tensor) -> Tensor:
-    """Complex or real (N, K, ...) logits to real ones of that shape: the mean of the parts' softmaxes."""
-    return _parts(logits).softmax(1).mean(-1)
 
 
 def classification_loss(logits: Tensor, labels: Tensor, settings: TrainSettings) -> Tensor:
@@ -30,7 +22,7 @@ def classification_loss(logits: Tensor, labels: Tensor, settings: TrainSettings)
     it by (1 − p)^γ. `mse` is the mean squared difference between the softmax and the one-hot label. For
     the others, the share `label_smoothing` of the loss is the cross-entropy against all classes alike.
     """
-    log_p = _parts(logits).log_softmax(1)
+    log_p = logit_parts(logits).log_softmax(1)
     if settings.loss == "mse":
         return (log_p.exp() - F.one_hot(labels, logits.shape[1]).unsqueeze(-1)).square().mean((1, 2))
     true = log_p[torch.arange(len(labels), device=labels.device), labels]

@@ -2,9 +2,9 @@
 
 import torch
 
+from polsweep.config.settings import RunSettings
 from polsweep.errors import InputError
-from polsweep.training.assignment import Assignment
-from polsweep.training.settings import RunSettings
+from polsweep.training.spec import Assignment
 from polsweep.training.tasks import TASK_TYPES
 from polsweep.user_code.loading import blamed, portable
 

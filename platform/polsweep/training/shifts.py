@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from polsweep.data.patches import scramble
-from polsweep.training.settings import RunSettings
+from polsweep.config.settings import RunSettings
+from polsweep.data.sampling.patches import scramble
 
 SHIFT_KINDS = ("circular", "cropped")
 _LARGEST_SHIFT = 9

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from polsweep.paths import home_expanded
+from polsweep.support.paths import home_expanded
 
 
 def is_reference(name: object) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from polsweep.data.georeference import Georeference
+from polsweep.data.geometry.georeference import Georeference
 from polsweep.data.labels.envi_classes import class_colours, class_names, envi_files
 from polsweep.data.labels.label_map import BLANK, LabelMap
 from polsweep.data.readers.envi import Header

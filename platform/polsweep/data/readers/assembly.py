@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from polsweep.data.georeference import Georeference
+from polsweep.data.geometry.georeference import Georeference
 from polsweep.data.impossible import check_linear, is_fill, is_impossible
 from polsweep.data.readers.channels import Channel, without_derived
 from polsweep.data.readers.planes import Plane, join_parts, require_one_size

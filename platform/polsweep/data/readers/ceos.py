@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from polsweep.data.georeference import WGS84, ControlPoint, Georeference, spread_indices
+from polsweep.data.geometry.georeference import WGS84, ControlPoint, Georeference, spread_indices
 from polsweep.data.readers.assembly import assemble
 from polsweep.data.readers.channels import Channel
 from polsweep.data.readers.planes import Plane, files_in, find_file, raw_plane, reading

@@ -4,7 +4,7 @@ from itertools import product
 from pathlib import Path
 from xml.etree.ElementTree import Element, parse
 
-from polsweep.data.georeference import WGS84, ControlPoint, Georeference, spread_indices
+from polsweep.data.geometry.georeference import WGS84, ControlPoint, Georeference, spread_indices
 from polsweep.data.readers.assembly import assemble
 from polsweep.data.readers.channels import without_derived
 from polsweep.data.readers.envi import Header

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from polsweep.data.georeference import Georeference
+from polsweep.data.geometry.georeference import Georeference
 from polsweep.data.readers.planes import Plane, raw_plane
 from polsweep.data.readers.text import Fields, read_text
 from polsweep.errors import InputError

@@ -16,7 +16,7 @@ from rasterio.errors import NotGeoreferencedWarning
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
-from polsweep.data.georeference import ControlPoint, Georeference
+from polsweep.data.geometry.georeference import ControlPoint, Georeference
 from polsweep.data.readers.channels import BAND_HELP, Channel, named_bands, part_of, recognise
 from polsweep.data.readers.planes import Plane, reading
 from polsweep.data.readers.snap import Band, bands_of, embedded_document

@@ -12,7 +12,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from polsweep.data.georeference import ControlPoint, Georeference, spread_indices
+from polsweep.data.geometry.georeference import ControlPoint, Georeference, spread_indices
 from polsweep.data.readers.assembly import assemble
 from polsweep.data.readers.channels import Channel
 from polsweep.data.readers.planes import Plane, as_numbers, is_complex_dtype, reading

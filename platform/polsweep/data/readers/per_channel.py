@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from polsweep.data.grids import require_one_grid
-from polsweep.data.outputs import is_own_output
+from polsweep.data.geometry.grids import require_one_grid
+from polsweep.data.products.outputs import is_own_output
 from polsweep.data.readers.arrays import plane_of
 from polsweep.data.readers.assembly import assemble
 from polsweep.data.readers.channels import BAND_HELP, Channel, other_words, recognise, without_derived

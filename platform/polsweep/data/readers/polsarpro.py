@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from polsweep.data.grids import require_one_grid
+from polsweep.data.geometry.grids import require_one_grid
 from polsweep.data.readers.assembly import assemble
 from polsweep.data.readers.channels import Channel, recognise
 from polsweep.data.readers.envi import Header

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from polsweep.data.georeference import WGS84, Georeference
+from polsweep.data.geometry.georeference import WGS84, Georeference
 from polsweep.data.readers.assembly import assemble
 from polsweep.data.readers.channels import Channel
 from polsweep.data.readers.planes import files_in, find_file, raw_plane

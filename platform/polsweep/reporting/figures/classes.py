@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import to_rgba_array
 
+from polsweep.records.manifest import MAIN
+from polsweep.records.results import Results
 from polsweep.reporting.figures.canvas import COLOURS, GREY, WIDTH, Plot, legend, panels, plain
-from polsweep.reporting.manifest import MAIN
-from polsweep.reporting.results import Results
 
 _MOST_NUMBERED, _MOST_NAMED, _MOST_PROTOCOLS = 20, 40, 4
 

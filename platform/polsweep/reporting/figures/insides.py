@@ -7,9 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from polsweep.errors import InputError
+from polsweep.records.metrics import off_grid_share
+from polsweep.records.run_record import Record
 from polsweep.reporting.figures.canvas import COLOURS, GREY, Plot, legend, panels, plain
-from polsweep.reporting.records import Record
-from polsweep.training.metrics import off_grid_share
 
 _MOST_LAYERS, _MOST_NAMED = 20, 40
 

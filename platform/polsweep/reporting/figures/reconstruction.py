@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from polsweep.data.products.quicklook import composite
 from polsweep.polarimetry.legends import ALPHA_CUTS, CAMERON_COLOURS, ENTROPY_CUTS, ZONE_COLOURS, ZONES, CameronClass
+from polsweep.records.run_record import Record
 from polsweep.reporting.figures.canvas import COLOURS, Plot, legend, panels
 from polsweep.reporting.figures.classes import draw_confusion, painted, show
-from polsweep.reporting.records import Record
-from polsweep.reporting.survey import composite
-from polsweep.reporting.wording import label
+from polsweep.reporting.render.wording import label
 
 _TITLES = {"pauli": "Pauli", "krogager": "Krogager", "h_alpha": "H-α zones", "cameron": "Cameron"}
 _CLASSES = {

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from polsweep.records.manifest import Arm
+from polsweep.records.results import Results
 from polsweep.reporting.figures.canvas import COLOURS, Plot, legend, panels
-from polsweep.reporting.manifest import Arm
-from polsweep.reporting.results import Results
-from polsweep.reporting.wording import label
+from polsweep.reporting.render.wording import label
 
 _METRICS = ("oa", "aa", "kappa")
 

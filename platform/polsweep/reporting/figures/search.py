@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
+from polsweep.config.objectives import sign
+from polsweep.records.manifest import Manifest
+from polsweep.reporting.analysis.importance import FEWEST_TRIALS
 from polsweep.reporting.figures.canvas import COLOURS, GREY, Plot, legend, panels, plain
-from polsweep.reporting.importance import FEWEST_TRIALS
-from polsweep.reporting.manifest import Manifest
-from polsweep.reporting.wording import label
-from polsweep.training.objectives import sign
+from polsweep.reporting.render.wording import label
 
 _MOST_SLICES = 16
 

@@ -6,18 +6,18 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polsweep.data.images import LabelledImages
+from polsweep.config.settings import RunSettings
+from polsweep.data.collections.images import LabelledImages
 from polsweep.data.normalization import LogAmplitude, Normalization
-from polsweep.data.patches import gather_patches, shared_tensor
+from polsweep.data.sampling.patches import gather_patches, shared_tensor
 from polsweep.errors import InputError
-from polsweep.storage import Place
+from polsweep.inference.checkpoint import Predictor
+from polsweep.inference.value_range import ValueRange
+from polsweep.records.metrics import Evaluation
+from polsweep.support.storage import Place
 from polsweep.training import workers
-from polsweep.training.assignment import Assignment
-from polsweep.training.checkpoint import Predictor
 from polsweep.training.losses import users_loss
-from polsweep.training.metrics import Evaluation
-from polsweep.training.settings import RunSettings
-from polsweep.training.value_range import ValueRange
+from polsweep.training.spec import Assignment
 
 _FITTED_PIXELS = 2**23
 _MEASURED_PATCHES = 512

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polsweep.data.patches import gather_patches, scramble
+from polsweep.config.objectives import AT_THE_END
+from polsweep.data.sampling.patches import gather_patches, scramble
+from polsweep.inference.dense import logits_at
+from polsweep.inference.logits import probabilities
+from polsweep.records.metrics import Evaluation, classified
 from polsweep.training import workers
-from polsweep.training.dense import logits_at
-from polsweep.training.losses import balanced_weights, classification_loss, probabilities
-from polsweep.training.metrics import Evaluation, classified
-from polsweep.training.objectives import AT_THE_END
+from polsweep.training.losses import balanced_weights, classification_loss
 from polsweep.training.shifts import SHIFT_KINDS, shifted_outputs
 from polsweep.training.tasks.base import Task
 

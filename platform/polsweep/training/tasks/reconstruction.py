@@ -13,8 +13,8 @@ from polsweep.polarimetry.filters import boxcar
 from polsweep.polarimetry.h_a_alpha import h_a_alpha, zones
 from polsweep.polarimetry.legends import ZONES, CameronClass
 from polsweep.polarimetry.matrices import outer_product, power, s2_to_t3
+from polsweep.records.metrics import Evaluation, scores
 from polsweep.training import workers
-from polsweep.training.metrics import Evaluation, scores
 from polsweep.training.shifts import SHIFT_KINDS, shifted_outputs
 from polsweep.training.tasks.base import Task
 

@@ -1,0 +1,70 @@
+"""Tune's actor. Each of its steps is an epoch, or the test; results go to the run's folder."""
+
+import os
+from typing import Any
+
+from polsweep.campaign.execution.ray_session import ray
+
+# isort: split
+from ray import tune
+
+from polsweep.campaign.execution.cluster import NODE_ID_LABEL
+from polsweep.campaign.execution.faults import Fault, WorkersLostError
+from polsweep.campaign.execution.placement import Placement
+from polsweep.campaign.execution.shared_gpus import Slot
+from polsweep.campaign.execution.worker import Worker, check_gpu, own_gpu_ids
+
+
+class Steps(tune.Trainable):
+    @classmethod
+    def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
+        placement, slot = config["placement"], config["slot"]
+        if placement.workers > 1:
+            # A DDP run's trial only relays steps, from this node. Were it to hold a CPU, its workers might never fit.
+            return tune.PlacementGroupFactory([{"memory": 1e6, f"node:{ray.util.get_node_ip_address()}": 1e-3}])
+        if slot is None:
+            return tune.PlacementGroupFactory([placement.resources])
+        # The card is reserved already. Tune reuses an actor only for an equal request, so this keeps it in its slot.
+        needs = {"CPU": placement.cpus, "memory": 1e6 + slot.number}
+        return tune.PlacementGroupFactory([needs], bundle_label_selector=[{NODE_ID_LABEL: slot.card.node_id}])
+
+    def setup(self, config: dict[str, Any]) -> None:
+        self._worker: Any = None
+        self.reset_config(config)
+
+    def reset_config(self, new_config: dict[str, Any]) -> bool:
+        self._ticket, self._placement, self._slot = new_config["ticket"], new_config["placement"], new_config["slot"]
+        return True
+
+    def step(self) -> dict[str, Any]:
+        try:
+            if self._worker is None:
+                # A step of its own, so that the driver can tell a failure to start from a run that kills its workers.
+                self._worker = _hire(self._placement, self._slot)
+                return {"advanced": False}
+            ticket, self._ticket = self._ticket, None
+            return {"advanced": True, "start": self._worker.advance(ticket)}
+        except (WorkersLostError, ray.exceptions.ObjectLostError):
+            self.cleanup()
+            raise  # Tune then ends this actor too.
+        except Exception as error:
+            self.cleanup()
+            return {"advanced": False, "fault": Fault.of(error)}
+
+    def cleanup(self) -> None:
+        if self._worker is not None:
+            self._worker.close()
+            self._worker = None
+
+
+def _hire(placement: Placement, slot: Slot | None) -> Any:
+    if placement.workers > 1:
+        from polsweep.campaign.execution.ddp import WorkerGroup
+
+        return WorkerGroup(placement)
+    if not placement.gpus:
+        return Worker(placement.cpus, "cpu", [], [])
+    if slot:
+        os.environ.update(slot.card.variables)  # CUDA reads them at its first use, which is below.
+    notices = check_gpu("cuda")
+    return Worker(placement.cpus, "cpu" if notices else "cuda", [slot.card.gpu_id] if slot else own_gpu_ids(), notices)

@@ -1,0 +1,344 @@
+"""The settings of one run. Free of torch, so that a job file is checked at once."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, field_validator, model_validator
+
+from polsweep.config.temperature import Temperature
+from polsweep.data.sampling.splits import SplitSettings
+from polsweep.data.source import SceneSource
+from polsweep.errors import suggest
+from polsweep.models.entry import ModelEntry
+from polsweep.models.options import ModelOptions
+from polsweep.models.registry import MODELS, find_model
+from polsweep.support.dotted import assign, flatten
+from polsweep.support.section import Section, refuse_truth_value
+from polsweep.user_code import is_reference
+from polsweep.user_code.loading import portable
+from polsweep.user_code.options import MODEL_ARGUMENTS, completed
+
+# Raise it whenever a change to data handling or training alters results: it is part of every run's name.
+RESULTS_VERSION = 1
+WISHART_WINDOW = 7
+_SMALLEST_SCALED_BATCH = 16
+
+TaskName = Literal["pixel", "image", "segmentation", "reconstruction"]
+Control = Literal["nearest-label", "wishart"]
+CONTROLS: tuple[Control, ...] = get_args(Control)
+
+_adapter: Any = cache(TypeAdapter)
+
+
+@dataclass(frozen=True)
+class TaskDefaults:
+    """The first of `normalizations` and of `losses` is the default."""
+
+    model: str
+    patch_size: int | None
+    normalizations: tuple[str, ...]
+    losses: tuple[str, ...]
+    train: Mapping[str, Any]
+
+
+_INPUTS, _TILE_LOSSES = ("log", "zscore", "log-amplitude", "raw"), ("focal", "ce", "poly", "mse")
+_PATCH_INPUTS = ("log-amplitude", "zscore", "raw")
+_PIXEL_TRAINING = {"lr": 4e-3, "weight_decay": 0.2, "flips": True}
+_TILE_TRAINING = {"batch_size": 16, "keep": "lowest-loss", "clip_norm": 2.5, "class_weights": "balanced"}
+TASKS = {
+    "pixel": TaskDefaults("cv-cpkan", 16, _INPUTS, ("poly", "ce", "mse", "focal"), _PIXEL_TRAINING),
+    "image": TaskDefaults("resnet", None, _PATCH_INPUTS, _TILE_LOSSES, _TILE_TRAINING),
+    "segmentation": TaskDefaults("unet", 64, _INPUTS, _TILE_LOSSES, _TILE_TRAINING),
+    "reconstruction": TaskDefaults(
+        "autoencoder", 64, ("log-amplitude",), ("mse",), {"batch_size": 16, "keep": "lowest-loss", "weight_decay": 0}
+    ),
+}
+
+
+class DataSettings(SceneSource):
+    """`patch_size` is the side of a pixel's patch, of a tile, or of the centre cut from a collection's patches."""
+
+    patch_size: int | None = Field(16, ge=1, le=1024)
+    normalize: Literal["log", "zscore", "log-amplitude", "raw"] = "log"
+    amplitude_range: tuple[PositiveFloat, PositiveFloat] | None = None
+
+    @model_validator(mode="after")
+    def _check_range(self) -> Self:
+        if self.amplitude_range and self.amplitude_range[0] >= self.amplitude_range[1]:
+            raise ValueError("'amplitude_range' is [lowest, highest].")
+        return self
+
+    @property
+    def corner(self) -> tuple[int, ...]:
+        """The row and column of the stored scene at which the crop starts."""
+        return tuple((span or (0,))[0] for span in ((self.crop.rows, self.crop.columns) if self.crop else (None, None)))
+
+    def source(self) -> SceneSource:
+        return SceneSource(**{name: getattr(self, name) for name in SceneSource.model_fields})
+
+
+class TrainSettings(Section):
+    epochs: int = Field(50, ge=1, le=100_000)
+    max_minutes: PositiveFloat | None = None
+    patience: PositiveInt | None = None
+    batch_size: int = Field(32, ge=1, le=65_536)
+    lr: float = Field(1e-3, gt=0)
+    weight_decay: float = Field(0.01, ge=0)
+    schedule: Literal["cosine", "constant"] = "cosine"
+    warmup_epochs: NonNegativeInt = 0
+    clip_norm: PositiveFloat | None = None
+    precision: Literal["float32", "bfloat16"] = "float32"
+    loss: str = "poly"
+    loss_options: dict[str, Any] = Field(default_factory=dict)
+    poly_epsilon: float = Field(1.0, ge=-1)
+    focal_gamma: float = Field(3.0, ge=0)
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    flips: bool = False
+    class_weights: Literal["none", "balanced"] = "none"
+    temperature: Temperature = Temperature()
+    keep: Literal["best", "lowest-loss", "last"] = "best"
+
+    @model_validator(mode="after")
+    def _check_warmup(self) -> Self:
+        if self.warmup_epochs >= self.epochs:
+            raise ValueError("'warmup_epochs' must be fewer than 'epochs'.")
+        return self
+
+    def merit(self, epoch: Mapping[str, float]) -> tuple[float, float]:
+        """Of a run's epochs, the latest with the greatest merit is kept."""
+        loss = epoch.get("val_loss", epoch["train_loss"] if self.patience else 0)
+        return epoch.get("val_oa", 0) * (self.keep == "best"), -loss * (self.keep != "last")
+
+
+_USERS_MODEL = ModelEntry("", ModelOptions, "", tuple(TASKS), results_version=1)
+
+
+def stated_only(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the nulls that are no value of their key, and so stand for its default."""
+    tree = dict(given)
+    for name, kind in {"data": DataSettings, "split": SplitSettings, "train": TrainSettings, "model": Section}.items():
+        if isinstance(section := tree.get(name), dict):
+            nullable = {key for key, field in kind.model_fields.items() if type(None) in get_args(field.annotation)}  # type: ignore[attr-defined]
+            tree[name] = {key: value for key, value in section.items() if value is not None or key in nullable}
+    return tree
+
+
+def with_defaults(given: Mapping[str, Any], by_model: Mapping[str, Mapping[str, Any]] = {}) -> dict[str, Any]:
+    """`given`, over the dotted defaults `by_model`, over its model's own, over its task's."""
+    task = TASKS.get(str(given.get("task")), TASKS["pixel"])
+    filled = {"data": {}, "model": {}, "train": {}, **stated_only(given)}
+    if isinstance(filled["model"], str):
+        filled["model"] = {"name": filled["model"]}
+    for key in ("data", "model", "train"):
+        if isinstance(filled[key], Section):
+            filled[key] = filled[key].model_dump()
+        if not isinstance(filled[key], dict):
+            raise ValueError(f"{key}: give its keys and values, as {{key: value}}; got {filled[key]!r:.80}.")
+    name = str(filled["model"].get("name", task.model))
+    entry = MODELS.get(name, _USERS_MODEL)
+    defaults: dict[str, Any] = {
+        "data": {"patch_size": task.patch_size, "normalize": task.normalizations[0]},
+        "model": {"name": name},
+        "train": {"loss": task.losses[0], **task.train},
+    }
+    if filled["data"].get("dataset"):
+        defaults["data"] = {"patch_size": None, "normalize": _PATCH_INPUTS[0]}
+    if is_reference(filled["train"].get("loss")):
+        defaults["train"]["class_weights"] = "none"
+    defaults = assign(defaults, {**entry.defaults, **by_model.get(portable(name), {})})
+    filled |= {key: defaults[key] | filled[key] for key in defaults}
+    return assign(filled, {"data.normalize": "raw"}) if entry.reads_raw else filled
+
+
+class Recipe(Section):
+    """The sections that a job and a run have in common."""
+
+    task: TaskName = "pixel"
+    data: DataSettings
+    split: SplitSettings = SplitSettings()
+    model: dict[str, Any]
+    train: TrainSettings
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_defaults(cls, given: Any) -> Any:
+        return with_defaults(given) if isinstance(given, Mapping) else given
+
+    @field_validator("data")
+    @classmethod
+    def _complete_dataset(cls, data: DataSettings) -> DataSettings:
+        if data.dataset is None:
+            return data
+        return data.model_copy(update={"options": completed(data.dataset, data.options or {})})
+
+    @field_validator("train")
+    @classmethod
+    def _complete_loss(cls, train: TrainSettings) -> TrainSettings:
+        if not is_reference(train.loss):
+            if train.loss_options:
+                raise ValueError(f"'loss_options' are for a loss of your own, and {train.loss} is not. Remove them.")
+            return train
+        return train.model_copy(update={"loss_options": completed(train.loss, train.loss_options, skip=2)})
+
+    @field_validator("model")
+    @classmethod
+    def _complete_model(cls, given: dict[str, Any]) -> dict[str, Any]:
+        name, options = str(given["name"]), {key: value for key, value in given.items() if key != "name"}
+        if is_reference(name):
+            return {"name": name, **completed(name, options, MODEL_ARGUMENTS)}
+        kind = find_model(name, list(options)).options
+        for field in fields(kind):
+            refuse_truth_value(field.name, options.get(field.name), field.type)
+        return {"name": name, **asdict(_adapter(kind).validate_python(options))}
+
+    @model_validator(mode="after")
+    def _check_fit_with_task(self) -> Self:
+        task, models = TASKS[self.task], [name for name, entry in MODELS.items() if self.task in entry.tasks]
+        if self.data.dataset and self.task == "pixel":
+            raise ValueError("a Dataset gives whole patches. Set task to image, segmentation or reconstruction.")
+        for key, value, allowed in [
+            ("model.name", self.model["name"], models),
+            ("data.normalize", self.data.normalize, [n for n in task.normalizations if n != "log" or self.has_scene]),
+            ("train.loss", self.train.loss, task.losses),
+            ("split.kind", self.split.kind, ["blocks", "random"] + ["mask"] * self.has_scene),
+        ]:
+            if value not in allowed and not is_reference(value):
+                raise ValueError(f"{key} cannot be {value} for the {self.task} task. {suggest(value, allowed)}")
+        if self.data.patch_size is not None:
+            self.model_options.check_patch_size(self.data.patch_size)
+        elif self.has_scene:
+            raise ValueError(f"the {self.task} task needs a data.patch_size.")
+        return self
+
+    @property
+    def has_scene(self) -> bool:
+        """Else the data is a collection of patches."""
+        return self.task != "image" and not self.data.dataset
+
+    @property
+    def model_entry(self) -> ModelEntry:
+        return MODELS.get(self.model["name"], _USERS_MODEL)
+
+    @property
+    def model_options(self) -> ModelOptions:
+        kind = self.model_entry.options
+        return kind(**{field.name: self.model[field.name] for field in fields(kind)})
+
+    @property
+    def controls(self) -> tuple[Control, ...]:
+        """Those that apply: they need a labelled scene."""
+        return CONTROLS if self.has_scene and self.task != "reconstruction" else ()
+
+
+class RunSettings(Recipe):
+    """With a `control`, that takes the place of the model and its training."""
+
+    seed: NonNegativeInt = 0
+    control: Control | None = None
+
+    @property
+    def window(self) -> int:
+        """The side of the square of pixels that is read for one unit. Tiles and patches stand alone."""
+        if self.task != "pixel" or self.control == "nearest-label":
+            return 1
+        return WISHART_WINDOW if self.control else self.data.patch_size or 1
+
+    @property
+    def reach(self) -> int:
+        """The most that two items' rows and columns can differ while they still read a common source pixel."""
+        return 2 * (self.window // 2 + self.data.filter_radius)
+
+    @property
+    def wants_scattering(self) -> bool:
+        """Whether an S2 scene is given to the model as it is, instead of as matrices."""
+        untouched = self.data.preprocessing() == SceneSource.model_construct().preprocessing()
+        return untouched and self.data.normalize == "log-amplitude" and not self.control
+
+    @property
+    def references(self) -> dict[str, str]:
+        """The user's code that the run needs, by its role."""
+        named = {"model": self.model["name"], "loss": self.train.loss, "dataset": self.data.dataset}
+        return {role: name for role, name in named.items() if is_reference(name) and not self.control}
+
+    def scaled(self, scale: float) -> Self:
+        """With that share of its epochs, of its batches, and of the items in each part of its split."""
+        if scale == 1:
+            return self
+        train = self.train
+        shorter = {
+            "epochs": math.ceil(train.epochs * scale),
+            "batch_size": max(int(train.batch_size * scale), min(train.batch_size, _SMALLEST_SCALED_BATCH)),
+            "warmup_epochs": int(train.warmup_epochs * scale),
+            "temperature": train.temperature.model_copy(update={"delay": int(train.temperature.delay * scale)}),
+        }
+        split = self.split.model_copy(update={"scale": (self.split.scale or 1) * scale})
+        return self.model_copy(update={"train": train.model_copy(update=shorter), "split": split})
+
+    def buffered(self, reach: int) -> Self:
+        """With `reach` as the buffer of a block split that names none."""
+        if self.split.kind != "blocks" or self.split.buffer is not None:
+            return self
+        return self.model_copy(update={"split": self.split.model_copy(update={"buffer": reach})})
+
+    def untested(self) -> Self:
+        """Return these settings without the keys that only say what is tested, as a search's trials use them."""
+        return self.model_copy(update={"split": self.split.model_copy(update={"test": None})})
+
+    def versions(self, is_tested: bool, is_distributed: bool) -> dict[str, int]:
+        """Return the results versions that apply to the run. A change that alters only some runs has its own."""
+        split, versions = self.split, {"training": RESULTS_VERSION}
+        if not self.control:
+            versions["model"] = self.model_entry.results_version
+        if not self.control and is_distributed and self.model_options.uses_temperature:
+            versions["distributed_lps"] = 2
+        samples_a_region = split.kind != "random" and (split.val is not None or self.task == "pixel")
+        if split.val != 0 and (samples_a_region or split.scale is not None):
+            versions["val_sample"] = 2
+        if is_tested and (split.test is not None or split.scale is not None):
+            versions["test_sample"] = 2
+        return versions
+
+    def used(self) -> dict[str, Any]:
+        """The settings that decide the result, as JSON: no paths, no unset keys, and none that reach nothing."""
+        unused = set(self.data.origin()) | ({"amplitude_range"} if self.data.normalize != "log-amplitude" else set())
+        if self.control:
+            unused |= {"normalize", "amplitude_range"} | ({"patch_size"} if self.task == "pixel" else set())
+        used: dict[str, Any] = {
+            "task": self.task,
+            "data": self.data.model_dump(mode="json", exclude=unused, exclude_none=True),
+            "split": self.split.model_dump(mode="json", exclude={"path"}, exclude_none=True),
+            "model": {"name": self.control},
+            "seed": self.seed,
+        }
+        if self.data.dataset:
+            given = flatten(self.data.options or {}).items()
+            placeless = {key: value for key, value in given if not Path(str(value)).is_absolute()}
+            used["data"] = assign(used["data"], {"dataset": portable(self.data.dataset), "options": placeless})
+        if not self.control:
+            options = self.model if "model" in self.references else self.model_options.used()
+            used["model"] = {"name": None, **options} | {"name": portable(self.model["name"])}
+            used |= {} if self.model_entry.is_fitted else {"train": self._training()}
+        return json.loads(json.dumps(used))
+
+    def _training(self) -> dict[str, Any]:
+        train = self.train
+        is_used = {
+            "precision": train.precision != "float32",
+            "loss_options": bool(train.loss_options),
+            "poly_epsilon": train.loss == "poly",
+            "focal_gamma": train.loss == "focal",
+            "label_smoothing": train.label_smoothing > 0 and train.loss in ("poly", "ce", "focal"),
+            "class_weights": self.task != "reconstruction",
+            "flips": self.task == "pixel",
+            "temperature": self.model_options.uses_temperature,
+        }
+        values = train.model_dump(exclude_none=True) | {
+            "temperature": train.temperature.used(),
+            "loss": portable(train.loss),
+        }
+        return {key: value for key, value in values.items() if is_used.get(key, True)}

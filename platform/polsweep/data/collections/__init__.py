@@ -1,0 +1,1 @@
+"""Collections of labelled patches, from folders or from a torch Dataset."""

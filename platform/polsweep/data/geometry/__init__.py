@@ -1,0 +1,1 @@
+"""Where a scene lies, and whether other rasters lie on it."""

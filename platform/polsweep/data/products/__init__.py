@@ -1,0 +1,1 @@
+"""What polsweep writes of a scene: maps, pictures and summaries."""

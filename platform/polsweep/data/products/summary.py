@@ -1,0 +1,135 @@
+"""What `polsweep inspect` reports of a scene or a collection of patches, as JSON-able facts."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rasterio.crs import CRS
+
+from polsweep.data.collections.folders import PatchCollection, is_collection, open_collection, open_named_collection
+from polsweep.data.geometry.georeference import Georeference
+from polsweep.data.labels import UNLABELLED, LabelClass
+from polsweep.data.named.datasets import DATASETS
+from polsweep.data.opening import OpenedSource, open_source
+from polsweep.data.preprocessing import as_matrices, multilooked
+from polsweep.data.products.maps import Progress
+from polsweep.data.products.outputs import check_replaceable
+from polsweep.data.products.quicklook import Composite
+from polsweep.data.readers.geotiff import bounded_cache
+from polsweep.data.scene import Scene, has_data
+from polsweep.data.source import SceneSource
+from polsweep.errors import InputError
+from polsweep.polarimetry.bases import CHANNELS
+
+
+def summarise(source: SceneSource, quicklook: Path | None = None, progress: Progress = iter) -> dict[str, Any]:
+    """The facts of whatever `source` names. Only a scene gets a quick-look."""
+    if source.name and DATASETS[source.name].is_collection:
+        return _summarise_collection(open_named_collection(source.name, source.unlabelled))
+    if source.path and is_collection(source.path):
+        return _summarise_collection(open_collection(source.path, unlabelled=source.unlabelled))
+    return _summarise_scene(open_source(source), quicklook, progress)
+
+
+def _summarise_scene(opened: OpenedSource, quicklook: Path | None, progress: Progress) -> dict[str, Any]:
+    """Reads every pixel once. Sizes and counts are those after the crop and multilooking."""
+    source, scene = opened.source, opened.scene
+    if source.multilook != (1, 1):
+        scene = multilooked(as_matrices(scene), *source.multilook)
+    if quicklook:
+        if quicklook.suffix.lower() != ".png":
+            raise InputError(f"The quick-look is a PNG, so {quicklook} must end in .png.")
+        check_replaceable(quicklook, [*scene.files, *filter(None, [source.labels])])
+    labels, classes = opened.labels() or (None, ())
+    picture, valid_pixels, counts = Composite(scene.shape), 0, np.zeros(len(classes) + 1, np.int64)
+    with bounded_cache():
+        for window in progress(list(scene.tiles())):
+            values = scene.read_window(*window)
+            valid = has_data(values)
+            valid_pixels += int(valid.sum())
+            if labels is not None:
+                counts += np.bincount(labels[window][valid] - UNLABELLED, minlength=len(counts))
+            if quicklook and valid.any():
+                picture.add(window, _display_powers(scene, values))
+    if quicklook:
+        picture.save(quicklook)
+    return {
+        "kind": "scene",
+        "format": scene.format,
+        "height": scene.shape[0],
+        "width": scene.shape[1],
+        "basis": scene.basis,
+        "polarisations": scene.polarisations,
+        "channels": list(scene.channels),
+        "pair": scene.pair and list(scene.pair),
+        "valid_pixels": valid_pixels,
+        "no_data_pixels": scene.shape[0] * scene.shape[1] - valid_pixels,
+        "georeference": _describe_place(scene.georeference()),
+        "classes": _describe_classes(classes, counts[1:]),
+        "notes": list(scene.notes),
+        "quicklook": str(quicklook) if quicklook else None,
+    }
+
+
+def _summarise_collection(collection: PatchCollection) -> dict[str, Any]:
+    return {
+        "kind": "patches",
+        "format": collection.format,
+        "patches": len(collection),
+        "height": collection.shape[0],
+        "width": collection.shape[1],
+        "basis": "S2" if set(collection.channels) <= set(CHANNELS["S2"]) else None,
+        "channels": list(collection.channels),
+        "classes": _describe_classes(collection.classes, np.bincount(collection.labels - UNLABELLED)[1:]),
+    }
+
+
+def format_summary(facts: dict[str, Any]) -> str:
+    """The facts of either kind, for a terminal."""
+    size = f"{facts['height']} rows × {facts['width']} columns"
+    rows = {
+        "Format": facts["format"],
+        "Size": size,
+        "Basis": f"{facts['basis'] or 'unknown'} ({' '.join(facts['channels'])})",
+    }
+    if facts["kind"] == "patches":
+        rows["Size"] = f"{facts['patches']:,} patches of {size}"
+    else:
+        if facts["polarisations"] == 2:
+            rows["Pair"] = ", then ".join(facts["pair"]) if facts["pair"] else "not stated by the product"
+        share, place = facts["no_data_pixels"] / (facts["height"] * facts["width"]), facts["georeference"]
+        rows["No data"] = f"{facts['no_data_pixels']:,} pixels ({share:.1%})"
+        rows["Position"] = "not georeferenced"
+        if place:
+            kind = "map grid" if place["transform"] else f"{place['control_points']} control points"
+            rows["Position"] = f"{kind} in {place['crs'] or 'an unknown coordinate system'}"
+        if facts["notes"]:
+            rows["Note"] = " ".join(facts["notes"])
+        if facts["quicklook"]:
+            rows["Quick-look"] = facts["quicklook"]
+    if classes := facts["classes"]:
+        unit = "patches" if facts["kind"] == "patches" else "labelled pixels with data"
+        rows["Classes"] = f"{len(classes)}, on {sum(entry['count'] for entry in classes):,} {unit}"
+    lines = [f"{name:<12}{text}" for name, text in rows.items()]
+    lines += [f"{entry['value']:>10}  {entry['colour']} {entry['count']:>12,}  {entry['name']}" for entry in classes]
+    return "\n".join(lines)
+
+
+def _display_powers(scene: Scene, values: np.ndarray) -> np.ndarray:
+    """Red, green and blue: Pauli's T22, T33, T11 for quad-pol; co-, cross- and co-polar power otherwise."""
+    if scene.polarisations == 4:
+        return as_matrices(Scene.from_array(values, scene.basis)).read()[..., [1, 2, 0]].real
+    shown = values[..., [0, scene.polarisations - 1, 0]]
+    return np.abs(shown) ** 2 if scene.basis == "S2" else shown.real
+
+
+def _describe_place(place: Georeference | None) -> dict[str, Any] | None:
+    if place is None:
+        return None
+    crs = CRS.from_user_input(place.crs).to_string() if place.crs else None
+    return {"crs": crs, "transform": place.transform, "control_points": len(place.points)}
+
+
+def _describe_classes(classes: tuple[LabelClass, ...], counts: np.ndarray) -> list[dict[str, Any]]:
+    return [asdict(entry) | {"count": count} for entry, count in zip(classes, counts.tolist(), strict=True)]

@@ -1,0 +1,121 @@
+"""The commented job that `polsweep init` writes for a user's own files."""
+
+import math
+import shlex
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from polsweep.data.opening import open_source
+from polsweep.data.preprocessing import matrix_basis
+from polsweep.data.products.maps import Progress
+from polsweep.data.products.summary import summarise
+from polsweep.data.source import SceneSource
+from polsweep.errors import InputError
+
+_TRAIN_PIXELS, _MAX_TRAIN_SHARE, _TEST_PIXELS = 2000, 0.3, 50_000
+# By the least side of a scene. In a smaller one, the gaps between the parts of a split would swallow whole classes.
+_PATCH_SIZES = {500: 31, 160: 15, 0: 7}
+
+_OPTIONAL_KEYS = {
+    "labels": '  # labels: "labels.png"   # needed: a map of the scene\'s size, with 0 where there is no label',
+    "crop": "  # crop: {rows: [0, 500], columns: [0, 500]}",
+    "multilook": "  # multilook: [2, 2]      # average blocks of rows × columns",
+    "filter": "  # filter: {kind: refined-lee, window: 7, looks: 1}   # or boxcar",
+}
+
+_TEMPLATE = """\
+# Classifies the pixels of a {basis} scene of {height} × {width} with the multiview ensemble.
+# Relative paths start at this file's folder. Running the job again does only what is missing.
+name: {name}
+task: pixel
+
+data:
+{data}
+  patch_size: {patch_size}
+
+# 'blocks' keeps validation and test patches apart from training patches.
+# 'random', the usual protocol of papers, lets them overlap and so flatters every model.
+split:
+  kind: blocks
+  train: {train:.2g}   # the share of each class's labelled pixels{test}
+
+model: {{name: multiview}}   # 'polsweep list models' has the others
+train: {{epochs: 40}}
+seeds: [0, 1, 2]
+
+# Search on validation scores, then run the finalists on every seed:
+# search: {{trials: 20, metric: val_oa}}
+
+# Compare variants of the best settings, on the same seeds and split:
+# ablate:
+#   one_at_a_time: {{train.label_smoothing: [0]}}
+#   arms:
+#     cv-cpkan: {{model.name: cv-cpkan, data.patch_size: {cpkan_patch_size}}}
+"""
+
+
+def write_starter_job(source: SceneSource, path: Path, progress: Progress = iter) -> str:
+    """Checks the scene and its labels, writes the job, and returns what to tell the user."""
+    if path.exists():
+        raise InputError(f"{path} exists, and init never replaces a file. Choose another name with --out.")
+    matrix_basis(open_source(source).scene)
+    facts = summarise(source, None, progress)
+    classes = [entry for entry in facts["classes"] if entry["count"]]
+    if source.labels and len(classes) < 2:
+        raise InputError(
+            f"{source.labels} marks {len(classes)} class(es) on the scene's valid pixels, and at least two are "
+            "needed. If 0 is a class, add --unlabelled none."
+        )
+    labelled = sum(entry["count"] for entry in classes) or facts["valid_pixels"] or 1
+    # A third or so of the pixels fall in the test region.
+    is_large = labelled > 6 * _TEST_PIXELS
+    side = min(facts["height"], facts["width"])
+    patch_size = next(size for least, size in _PATCH_SIZES.items() if side >= least)
+    text = _TEMPLATE.format(
+        **{key: facts[key] for key in ("basis", "height", "width")},
+        name=_flow(path.stem),
+        data="\n".join(_data_lines(source, facts["classes"], path.absolute().parent)),
+        patch_size=patch_size,
+        cpkan_patch_size=min(patch_size, 16),
+        train=min(_TRAIN_PIXELS / labelled, _MAX_TRAIN_SHARE),
+        test=f"\n  test: {_TEST_PIXELS / labelled:.2g}   # remove this to score all the test region" * is_large,
+    )
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", encoding="utf-8") as file:
+        file.write(text)
+    next_step = "Run it with" if classes else "Give it 'labels', then run it with"
+    return f"Wrote {path}. {next_step}: polsweep run {shlex.quote(str(path))}"
+
+
+def _data_lines(source: SceneSource, classes: list[dict[str, Any]], folder: Path) -> list[str]:
+    keys = source.model_dump(mode="json", exclude_defaults=True, exclude={"classes"})
+    keys |= {key: _seen_from(folder, value) for key, value in source if isinstance(value, Path)}
+    lines = [
+        f"  {key}: {_flow(keys[key])}" for key in sorted(keys, key=lambda key: key not in ("name", "path", "simulate"))
+    ]
+    lines += [hint for key, hint in _OPTIONAL_KEYS.items() if key not in keys and not (key == "labels" and classes)]
+    if classes:
+        lines.append("  classes:   # names and colours for reports and maps")
+    for entry in classes:
+        style = _flow({"name": entry["name"], "colour": entry["colour"]})
+        lines.append(f"    {entry['value']}: {style}   # {entry['count']:,} pixels")
+    return lines
+
+
+def _seen_from(folder: Path, path: Path) -> str:
+    """Relative if the file lies under the job's folder, so that the two can move together."""
+    relative = path.relative_to(folder).as_posix() if path.is_relative_to(folder) else None
+    return relative if relative and not relative.startswith("~") else str(path)
+
+
+def _flow(value: Any) -> str:
+    """One line of YAML. Text is always quoted, since a name such as 1e3 or `no` would otherwise change its type."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_flow, value)) + "]"
+    if isinstance(value, str):
+        return yaml.safe_dump(value, default_style='"', width=math.inf, allow_unicode=True).strip()
+    return "null" if value is None else str(value)

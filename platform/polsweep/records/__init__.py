@@ -1,0 +1,1 @@
+"""What a campaign folder holds: the manifest, the run folders and their results."""

@@ -1,0 +1,1 @@
+"""The result tables, and the statistics behind their verdicts."""

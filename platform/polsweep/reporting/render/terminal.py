@@ -1,0 +1,40 @@
+"""A campaign's result in a few lines of a terminal."""
+
+from itertools import accumulate, islice
+
+import pandas as pd
+from rich import box
+from rich.cells import cell_len
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from polsweep.records.results import Results
+from polsweep.reporting.render import conclusion, printed
+from polsweep.reporting.render import published as comparison
+from polsweep.support.storage import Place
+
+_MOST_ROWS, _PADDING = 30, 3
+
+
+def _fitted(shown: printed.Printed, width: int) -> Table:
+    """With the columns that fit unfolded, but at least the first score. A figure of ours keeps its published one."""
+    rows = shown.rows[:_MOST_ROWS]
+    ends = accumulate(max(map(cell_len, column)) + _PADDING for column in zip(shown.header, *rows, strict=True))
+    count = max(sum(end < width for end in ends), 3 + ("Rank" in shown.header))
+    count -= shown.header[count : count + 1] == ["Published"]
+    table = Table(*(Column(name, overflow="fold") for name in shown.header[:count]), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*map(Text, row[:count]))
+    return table
+
+
+def print_summary(results: Results, tables: dict[str, pd.DataFrame], page: Place, console: Console) -> None:
+    for shown in [
+        printed.scores(results, tables["summary"]),
+        *islice(comparison.printed_tables(results, tables["published"]), 1),
+    ]:
+        console.print(_fitted(shown, console.width))
+    for sentence in conclusion.findings(results, tables) + conclusion.cautions(results, tables):
+        console.print(Text(sentence))
+    console.print(Text(f"\nReport: {page}"), soft_wrap=True)

@@ -1,0 +1,64 @@
+"""Metrics and numbers as people read them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from polsweep.records.manifest import arm_title
+
+_NAMES = {
+    "oa": "OA (%)",
+    "aa": "AA (%)",
+    "kappa": "κ (%)",
+    "f1": "F1 (%)",
+    "mse": "MSE",
+    "circular_consistency": "Cr. S. (%)",
+    "cropped_consistency": "Cropped S. (%)",
+    "amplitude_error": "Amplitude error (dB)",
+    "phase_error": "Phase error (°)",
+    "h_alpha_oa": "H-α OA (%)",
+    "h_alpha_f1": "H-α F1 (%)",
+    "cameron_oa": "Cameron OA (%)",
+    "cameron_f1": "Cameron F1 (%)",
+    "circular_error": "Cr. S. (ℓ2)",
+    "cropped_error": "Cropped S. (ℓ2)",
+    "latent_ratio": "Latent / input",
+}
+
+
+def label(metric: str) -> str:
+    """'OA (%)' for `oa`, and 'validation OA (%)' for `val_oa`."""
+    part, _, name = metric.partition("_")
+    if part in ("train", "val", "test"):
+        return f"{ {'train': 'training', 'val': 'validation', 'test': 'test'}[part] } {_NAMES.get(name, name)}"
+    return _NAMES.get(metric, metric)
+
+
+def number(value: Any, metric: str = "oa", signed: bool = False) -> str:
+    """Two decimals for a percentage, else three figures; a dash for a missing value."""
+    if pd.isna(value):
+        return "–"
+    is_percent = label(metric).endswith("(%)")
+    return format(value, "+" * signed + (".2f" if is_percent else ",.0f" if abs(value) >= 1000 else ".3g")).replace(
+        "-", "−"
+    )
+
+
+def mean_and_spread(row: Mapping[Any, Any], metric: str) -> str:
+    """'98.12 ± 0.31' from a summary's row; without the spread for one run."""
+    mean, std = row[f"{metric}_mean"], row[f"{metric}_std"]
+    return number(mean, metric) + ("" if pd.isna(std) else f" ± {number(std, metric)}")
+
+
+def setting(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def title(row: Mapping[Any, Any]) -> str:
+    return arm_title(row["arm"], row["protocol"])
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    names = list(names)
+    return "; ".join(names[:most]) + (f"; and {len(names) - most} more" if len(names) > most else "")

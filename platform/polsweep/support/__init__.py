@@ -1,0 +1,1 @@
+"""Plumbing that every package shares: files, dotted keys, and facts of the machine."""
