@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from polsweep.data.labelled import memory_allowance
+from polsweep.support.memory import memory_allowance
 
 GIB = 2**30
 UNLIMITED = 9223372036854771712  # What version 1 shows where no limit is set.

@@ -10,12 +10,13 @@ import numpy as np
 from polsweep.campaign.survey import scene_maps, survey
 from polsweep.config.settings import RunSettings
 from polsweep.data.collections.images import LabelledImages, load_images
-from polsweep.data.labelled import load_labelled_scene, memory_allowance
+from polsweep.data.labelled import load_labelled_scene
 from polsweep.data.opening import read_overlay
 from polsweep.data.sampling.layouts import Layout
 from polsweep.data.sampling.splits import Split, check_mask
 from polsweep.errors import InputError, without_credentials
 from polsweep.records.run_folder import RunFolder
+from polsweep.support.memory import memory_allowance
 from polsweep.support.storage import Place
 from polsweep.training.spec import Assignment, Data, layout_of
 from polsweep.user_code.loading import sources_of

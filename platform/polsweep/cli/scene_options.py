@@ -32,7 +32,7 @@ _MATRIX_FOLDER = re.compile(r"[STC]\d", re.IGNORECASE)
 
 
 def source(context: typer.Context, **more: Any) -> "SceneSource":
-    """The command's SCENE, with each of its options that is named like a key of a job's `data:` section."""
+    """Return the command's SCENE, with each of its options that is named like a key of a job's `data:` section."""
     from pydantic import ValidationError
 
     from polsweep.data.source import SceneSource
@@ -53,14 +53,14 @@ def source(context: typer.Context, **more: Any) -> "SceneSource":
 
 
 def short_name(scene: str) -> str:
-    """What to call files made from a scene: `fields` for fields.tif, and `fields-T3` for fields/T3."""
+    """Return what to call files made from a scene: `fields` for fields.tif, and `fields-T3` for fields/T3."""
     path = Path(scene).resolve()
     name = path.stem if path.is_file() else path.name
     return f"{path.parent.name}-{name}" if _MATRIX_FOLDER.fullmatch(name) else name
 
 
 def prepare_device(name: str) -> str:
-    """Tunes this process for computing, and returns the torch device that `name` stands for.
+    """Tune this process for computing, and return the torch device that `name` stands for.
 
     `auto` is the first GPU that torch can compute on, or else the CPU.
     """
@@ -97,7 +97,7 @@ def progress(tiles: list["Window"]) -> Iterable["Window"]:
 
 
 def _scene_keys(scene: str) -> dict[str, Any]:
-    """A path that exists comes first, then a data set's name, then a shipped job's."""
+    """Return the keys that SCENE stands for. A path that exists comes first, then a data set, then a shipped job."""
     from polsweep.data.named.datasets import DATASETS
     from polsweep.job.files import shipped
 

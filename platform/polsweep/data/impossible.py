@@ -13,7 +13,7 @@ from polsweep.data.scene import NO_DATA, mark_no_data
 from polsweep.errors import InputError
 
 Elements = Mapping[str, np.ndarray]
-"""Images of one shape, by the name of their element: complex for HH, T12 or HHHV, and real for T11 or HHHH."""
+"""Images of one shape go by their element's name. HH, T12 and HHHV are complex, and T11 and HHHH real."""
 
 # Uncalibrated powers reach about 1e16. Fills such as 1e20 and -3.4e38 lie above this.
 _HUGE = 1e19
@@ -121,7 +121,7 @@ def _is_listed(values: np.ndarray) -> np.ndarray:
 
 
 def _is_flat(values: np.ndarray) -> np.ndarray:
-    """A fill c is c + 0j in a complex band, and c + cj in a pair of real bands."""
+    """Return where values could be a fill c, which is c + 0j in a complex band and c + cj in two real bands."""
     return (values.imag == 0) | (values.imag == values.real)
 
 

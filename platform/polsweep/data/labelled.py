@@ -14,32 +14,33 @@ from polsweep.data.scene import Scene, has_data
 from polsweep.data.source import SceneSource
 from polsweep.errors import InputError
 from polsweep.polarimetry.bases import Pair
-from polsweep.support.memory import memory_limit
+from polsweep.support.memory import DATA_SHARE, memory_allowance, memory_limit
 
 __all__ = ["LabelClass", "LabelledScene", "load_labelled_scene"]
-
-_MEMORY_SHARE = 0.25  # Ray's object store holds a second copy, and has 30% of the memory.
 
 
 @dataclass(frozen=True)
 class LabelledScene:
     values: np.ndarray
-    """complex64 (H, W, channels), C-contiguous. No data is NaN in every channel."""
+    """The pixels are complex64 (H, W, channels) and C-contiguous. No data is NaN in every channel."""
     basis: str
-    """'T3' or 'C2', or 'S2' if scattering values were asked for."""
+    """The basis is 'T3' or 'C2', or 'S2' if scattering values were asked for."""
     channels: tuple[str, ...]
     labels: np.ndarray
-    """int16 (H, W): an index into `classes`, or -1 where there is no label or no data. Without classes, 0 is data."""
+    """Labels are int16 (H, W) indices into `classes`, or -1 without a label or data. Without classes, 0 is data."""
     classes: tuple[LabelClass, ...]
-    """Those with at least one valid pixel, in order of their numbers."""
+    """Only classes with a valid pixel are listed, in order of their numbers."""
     digest: str
-    """SHA-256 of the pixels as stored, the preprocessing, the labels and the class numbers."""
+    """This SHA-256 covers the pixels as stored, the preprocessing, the labels and the class numbers."""
     pair: Pair | None = None
-    """The polarisations of dual-pol `values`, if they are known."""
+    """These are the polarisations of dual-pol `values`, if they are known."""
 
 
 def load_labelled_scene(source: SceneSource, scattering: bool = False, with_labels: bool = True) -> LabelledScene:
-    """With `scattering`, an S2 scene stays as it is. Every other becomes preprocessed matrices."""
+    """Read a scene and its labels into memory.
+
+    With `scattering`, an S2 scene stays as it is. Every other becomes preprocessed matrices.
+    """
     opened = open_source(source)
     scene = opened.scene if scattering and opened.scene.basis == "S2" else preprocess(opened.scene, source)
     _check_fits_in_memory(scene)
@@ -61,15 +62,10 @@ def load_labelled_scene(source: SceneSource, scattering: bool = False, with_labe
     return LabelledScene(values, scene.basis, scene.channels, labels, classes, digest, scene.pair)
 
 
-def memory_allowance() -> float:
-    """The most bytes of data that training keeps in memory."""
-    return _MEMORY_SHARE * memory_limit()
-
-
 def drop_absent_classes(
     labels: np.ndarray, classes: tuple[LabelClass, ...]
 ) -> tuple[np.ndarray, tuple[LabelClass, ...]]:
-    """Renumbers class indices so that each class has a pixel."""
+    """Return the labels and classes without those classes that have no pixel, with the indices renumbered."""
     present = np.flatnonzero(np.bincount(labels[labels != UNLABELLED], minlength=len(classes)))
     renumbered = np.full(len(classes) + 1, UNLABELLED, np.int16)  # Index -1 reaches the spare last entry.
     renumbered[present] = np.arange(len(present))
@@ -81,13 +77,13 @@ def _check_fits_in_memory(scene: Scene) -> None:
     if needed > memory_allowance():
         raise InputError(
             f"Training holds the scene in memory, and {scene.shape[0]} × {scene.shape[1]} pixels take "
-            f"{needed / 2**30:.1f} GiB, over {_MEMORY_SHARE:.0%} of the {memory_limit() / 2**30:.1f} GiB that this "
+            f"{needed / 2**30:.1f} GiB, over {DATA_SHARE:.0%} of the {memory_limit() / 2**30:.1f} GiB that this "
             "machine, container or SLURM job has. Set 'crop' or 'multilook'."
         )
 
 
 def _digest(opened: OpenedSource, labels: np.ndarray, classes: tuple[LabelClass, ...]) -> str:
-    """Hashes what the matrices are computed from, since computed values round differently on other machines."""
+    """Hash what the matrices are computed from, since computed values round differently on other machines."""
     source, scene = opened.source, opened.scene
     facts: list[object] = [scene.channels, scene.shape, source.preprocessing(), [entry.value for entry in classes]]
     if source.simulate:

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from polsweep.data.collections.folders import is_collection
-from polsweep.data.geometry.overlays import check_position, part_under_crop
 from polsweep.data.labels import UNLABELLED, LabelClass, LabelMap, index_classes, read_label_map
+from polsweep.data.labels.overlays import check_position, part_under_crop
 from polsweep.data.named.datasets import DATASETS
 from polsweep.data.preprocessing import blocks_of, multilooked
 from polsweep.data.readers import read_scene
@@ -21,7 +21,7 @@ _NOT_A_SCENE = "{} is a collection of patches, but a scene is needed here. Give 
 
 @dataclass(frozen=True)
 class OpenedSource:
-    """`whole` is the scene before the source's crop and mask, and `scene` the one after. Neither is preprocessed."""
+    """An opened source has the scene before its crop and mask (`whole`) and after them, neither preprocessed."""
 
     source: SceneSource
     whole: Scene
@@ -31,11 +31,11 @@ class OpenedSource:
 
     @property
     def multilooked(self) -> Scene:
-        """The scene on the grid that training sees. Only its shape and position mean anything."""
+        """Return the scene on the grid that training sees. Only its shape and position mean anything."""
         return multilooked(self.scene, *self.source.multilook)
 
     def labels(self) -> tuple[np.ndarray, tuple[LabelClass, ...]] | None:
-        """Class indices, int16 with -1 for unlabelled, on the cropped and multilooked grid; and the classes."""
+        """Return int16 class indices (-1 for no label) on the cropped and multilooked grid, and the classes."""
         source, stored = self.source, self._stored_labels()
         if stored is None:
             return None
@@ -56,7 +56,7 @@ class OpenedSource:
 
 
 def open_source(source: SceneSource) -> OpenedSource:
-    """Reads only headers and a sample of pixels, apart from a mask and the checksums of a named data set."""
+    """Open a source. Only headers and a sample of pixels are read, apart from a mask and a data set's checksums."""
     own_labels = None
     if source.simulate:
         whole, values = simulate(source.simulate)
@@ -111,7 +111,7 @@ def _masked(scene: Scene, valid: np.ndarray, file: Path) -> Scene:
 
 
 def _multilook_labels(indices: np.ndarray, row_step: int, column_step: int) -> np.ndarray:
-    """A block takes the class on which its labelled pixels agree."""
+    """Return for each block the class on which its labelled pixels agree."""
     blocks = blocks_of(indices, row_step, column_step)
     highest = blocks.max(axis=(1, 3), keepdims=True)
     agree = ((blocks == highest) | (blocks == UNLABELLED)).all(axis=(1, 3))

@@ -20,14 +20,14 @@ _PIXELS_AT_ONCE = 2**19
 
 
 def preprocess(scene: Scene, settings: Preprocessing, device: str = "cpu") -> Scene:
-    """The scene as T3 (quad-pol) or C2 (dual-pol), multilooked and then filtered."""
+    """Return the scene as T3 (quad-pol) or C2 (dual-pol), multilooked and then filtered."""
     scene = as_dual_pol(scene, settings.dual_pol) if settings.dual_pol else as_matrices(scene)
     scene = multilooked(scene, *settings.multilook)
     return filtered(scene, settings.filter, device) if settings.filter else scene
 
 
 def matrix_basis(scene: Scene) -> Basis:
-    """The basis that `as_matrices` gives."""
+    """Return the basis that `as_matrices` gives, and refuse a scene of one polarisation."""
     if scene.polarisations == 1:
         raise InputError(
             f"This scene has one polarisation ({scene.channels[0]}), so it has no polarimetric matrix. "
@@ -42,7 +42,9 @@ def as_matrices(scene: Scene) -> Scene:
         return scene
     from polsweep.polarimetry.matrices import c3_to_t3, outer_product, s2_to_t3
 
-    return _converted(scene, basis, outer_product if basis == "C2" else s2_to_t3 if scene.basis == "S2" else c3_to_t3)
+    if basis == "C2":
+        return _converted(scene, basis, outer_product)
+    return _converted(scene, basis, s2_to_t3 if scene.basis == "S2" else c3_to_t3)
 
 
 def as_dual_pol(scene: Scene, pair: DualPol) -> Scene:
@@ -85,7 +87,7 @@ def _converted(scene: Scene, basis: Basis, convert: Callable[["Tensor"], "Tensor
 
 
 def multilooked(scene: Scene, row_step: int, column_step: int) -> Scene:
-    """Means of the valid matrices in blocks of `row_step` × `column_step`. A remainder at the edge is dropped."""
+    """Return the means of the valid matrices in blocks of the given steps. A remainder at the edge is dropped."""
     if (row_step, column_step) == (1, 1):
         return scene
     shape = scene.shape[0] // row_step, scene.shape[1] // column_step
@@ -117,7 +119,7 @@ def multilooked(scene: Scene, row_step: int, column_step: int) -> Scene:
 
 
 def blocks_of(image: np.ndarray, row_step: int, column_step: int) -> np.ndarray:
-    """(H, W, ...) as (H // row_step, row_step, W // column_step, column_step, ...)."""
+    """Return an (H, W, ...) image as (H // row_step, row_step, W // column_step, column_step, ...)."""
     height, width = image.shape[0] // row_step, image.shape[1] // column_step
     whole = image[: height * row_step, : width * column_step]
     return whole.reshape(height, row_step, width, column_step, *image.shape[2:])
@@ -142,7 +144,7 @@ def filtered(scene: Scene, settings: SpeckleFilter, device: str = "cpu") -> Scen
 
 
 def read_by_tiles(scene: Scene, tile_shape: tuple[int, int] | None = None) -> np.ndarray:
-    """What `scene.read()` gives, with temporaries no larger than a tile's."""
+    """Return what `scene.read()` gives, with temporaries no larger than a tile's."""
     values = np.empty((*scene.shape, len(scene.channels)), np.complex64)
     for window in scene.tiles(tile_shape):
         values[window] = scene.read_window(*window)

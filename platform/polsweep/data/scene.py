@@ -52,7 +52,7 @@ class Scene:
 
     @classmethod
     def from_array(cls, values: np.ndarray, basis: Basis) -> Self:
-        """A scene in memory. `values` is complex (H, W, n), in the order of `CHANNELS[basis]`."""
+        """Return a scene in memory. `values` is complex (H, W, n), in the order of `CHANNELS[basis]`."""
         if values.ndim != 3 or values.shape[2] != len(CHANNELS[basis]):
             raise InputError(f"A {basis} array has shape (H, W, {len(CHANNELS[basis])}); got {values.shape}.")
 
@@ -63,34 +63,49 @@ class Scene:
 
     @property
     def polarisations(self) -> int:
-        """4 for quad-pol, 2 for dual-pol and 1 for single-pol."""
-        return len(self.channels) if self.basis == "S2" else 2 if self.basis == "C2" else 4
+        """Return 4 for quad-pol, 2 for dual-pol and 1 for single-pol."""
+        if self.basis == "S2":
+            return len(self.channels)
+        return 2 if self.basis == "C2" else 4
 
     @property
     def kind(self) -> str:
-        """Such as 'dual-pol C2', for messages."""
-        return f"{ {1: 'single', 2: 'dual', 4: 'quad'}[self.polarisations] }-pol {self.basis}"
+        """Return words such as 'dual-pol C2', for messages."""
+        prefix = {1: "single", 2: "dual", 4: "quad"}[self.polarisations]
+        return f"{prefix}-pol {self.basis}"
 
     def read(self, rows: slice = slice(None), columns: slice = slice(None)) -> np.ndarray:
-        """complex64 (h, w, len(channels)), C-contiguous. A no-data pixel is NaN in every channel."""
+        """Return a window, or the whole scene, as C-contiguous complex64 (h, w, len(channels)).
+
+        A pixel without data is NaN in every channel.
+
+        Args:
+            rows: The rows to read, counted from 0. A slice that reaches past the scene is cut short.
+            columns: The columns to read, likewise.
+
+        Example:
+            >>> scene = Scene.from_array(np.ones((30, 20, 6)), "T3")
+            >>> scene.read(slice(10, 99)).shape
+            (20, 20, 6)
+        """
         (top, bottom, _), (left, right, _) = rows.indices(self.shape[0]), columns.indices(self.shape[1])
         return self.read_window(slice(top, bottom), slice(left, right))
 
     def read_with_margin(self, rows: slice, columns: slice, margin: int) -> tuple[np.ndarray, Window]:
-        """A window with as much of a margin as the scene has, and where the window lies in what was read."""
+        """Return a window with as much of a margin as the scene has, and where the window lies in it."""
         top, left = max(rows.start - margin, 0), max(columns.start - margin, 0)
         values = self.read(slice(top, rows.stop + margin), slice(left, columns.stop + margin))
         return values, (_shift(rows, -top), _shift(columns, -left))
 
     def tiles(self, shape: tuple[int, int] | None = None) -> Iterator[Window]:
-        """Windows that cover the scene once, row by row."""
+        """Yield windows that cover the scene once, row by row."""
         (height, width), (rows, columns) = self.shape, shape or TILE_SHAPE
         for top in range(0, height, rows):
             for left in range(0, width, columns):
                 yield slice(top, min(top + rows, height)), slice(left, min(left + columns, width))
 
     def cropped(self, rows: slice, columns: slice) -> Self:
-        """The part inside a window, which must lie in the scene."""
+        """Return the part inside a window, which must lie in the scene."""
         height, width = self.shape
         if rows.stop > height or columns.stop > width:
             raise InputError(
@@ -110,7 +125,7 @@ def _shift(span: slice, offset: int) -> slice:
 
 
 def mark_no_data(values: np.ndarray) -> np.ndarray:
-    """Sets to NaN, in place, the pixels of (..., n) that are zero in every channel or not finite in any."""
+    """Set to NaN, in place, the pixels of (..., n) that are zero in every channel or not finite in any."""
     is_finite, is_measured = np.ones(values.shape[:-1], bool), np.zeros(values.shape[:-1], bool)
     # NumPy reduces a short last axis slowly, so the tests run over all values and are then combined by channel.
     for finite, nonzero in zip(np.moveaxis(np.isfinite(values), -1, 0), np.moveaxis(values != 0, -1, 0), strict=True):
@@ -121,5 +136,5 @@ def mark_no_data(values: np.ndarray) -> np.ndarray:
 
 
 def has_data(values: np.ndarray) -> np.ndarray:
-    """bool (...): the valid pixels of (..., n) values that a scene gave."""
+    """Return a bool (...) mask of the valid pixels of (..., n) values that a scene gave."""
     return ~np.isnan(values[..., 0].real)

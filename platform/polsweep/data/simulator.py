@@ -13,7 +13,7 @@ from polsweep.data.source import Simulation
 from polsweep.polarimetry.bases import packed_indices
 
 VERSION = 1
-"""Raised whenever the same settings come to give another scene; it is part of the scene's digest."""
+"""Raise this whenever the same settings come to give another scene. It is part of the scene's digest."""
 
 _INCIDENCE = np.radians(40.0)
 _NOISE_POWER = 10**-2.8
@@ -23,7 +23,7 @@ _STRIP_ROWS = 256
 
 @dataclass(frozen=True)
 class Cover:
-    """A land cover: total power, the shares of three mechanisms, and their parameters. Angles are in degrees."""
+    """A land cover has a total power, shares of three mechanisms, and their parameters. Angles are in degrees."""
 
     name: str
     colour: str
@@ -54,7 +54,7 @@ COVERS = (
 
 
 def simulate(settings: Simulation) -> tuple[Scene, np.ndarray]:
-    """The scene, and its labels: int (H, W), 1 + the index in `COVERS`, and 0 along the edges of fields."""
+    """Return the scene and its int (H, W) labels: 1 + the index in `COVERS`, and 0 along the edges of fields."""
     layout, variation, speckle = np.random.default_rng(settings.seed).spawn(3)
     fields, field_classes = _lay_out_fields(settings, layout)
     covers = [COVERS[index] for index in field_classes]
@@ -80,7 +80,7 @@ def simulate(settings: Simulation) -> tuple[Scene, np.ndarray]:
 
 
 def coherency_of(cover: Cover) -> np.ndarray:
-    """complex (3, 3): the mean coherency matrix T of a cover, thermal noise included."""
+    """Return a cover's mean coherency matrix T, complex (3, 3), with thermal noise included."""
     mixture = (
         cover.surface * _x_bragg(cover.permittivity, np.radians(cover.roughness))
         + cover.double_bounce * _double_bounce(np.radians(cover.copolar_phase))
@@ -93,7 +93,7 @@ def coherency_of(cover: Cover) -> np.ndarray:
 
 
 def _x_bragg(permittivity: float, slope_spread: float) -> np.ndarray:
-    """Unit-trace T of Bragg facets whose tilt about the line of sight is uniform within ±`slope_spread`."""
+    """Return the unit-trace T of Bragg facets whose tilt about the line of sight is uniform in ±`slope_spread`."""
     cos, sin2 = np.cos(_INCIDENCE), np.sin(_INCIDENCE) ** 2
     root = np.sqrt(permittivity - sin2)
     hh = (cos - root) / (cos + root)
@@ -105,14 +105,14 @@ def _x_bragg(permittivity: float, slope_spread: float) -> np.ndarray:
 
 
 def _double_bounce(copolar_phase: float) -> np.ndarray:
-    """Unit-trace T of a dielectric dihedral, whose VV is weaker than its HH and is delayed by the canopy."""
+    """Return the unit-trace T of a dielectric dihedral, whose VV is weaker than HH and delayed by the canopy."""
     vv = -0.7 * np.exp(1j * copolar_phase)
     pauli = np.array([1 + vv, 1 - vv, 0])
     return np.outer(pauli, pauli.conj()) / np.vdot(pauli, pauli).real
 
 
 def _varied(cover: Cover, rng: np.random.Generator) -> Cover:
-    """One field of a cover: moisture, growth and slope differ from field to field."""
+    """Return the cover of one field. Moisture, growth and slope differ from field to field."""
     surface, double_bounce, volume, permittivity = rng.lognormal(0.0, 0.15, 4)
     return replace(
         cover,
@@ -127,7 +127,7 @@ def _varied(cover: Cover, rng: np.random.Generator) -> Cover:
 
 
 def _lay_out_fields(settings: Simulation, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Each pixel's field, int (H, W), and each field's class. Fields lie in slanted strips, like polder parcels."""
+    """Return each pixel's field, int (H, W), and each field's class. Fields lie in slanted strips."""
     # A small scene gets smaller fields, so that every class has one.
     size = min(settings.field_size, min(settings.height, settings.width) // 4)
     rows, columns = np.ogrid[: settings.height, : settings.width]
@@ -152,7 +152,7 @@ def _lay_out_fields(settings: Simulation, rng: np.random.Generator) -> tuple[np.
 
 
 def _draw_pauli(factors: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """complex (..., 3) Pauli vectors whose coherency is factors·factorsᴴ."""
+    """Return complex (..., 3) Pauli vectors whose coherency is factors·factorsᴴ."""
     white = rng.normal(0.0, np.sqrt(0.5), (*factors.shape[:-1], 2)).view(np.complex128)
     return (factors @ white)[..., 0]
 

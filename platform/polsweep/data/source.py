@@ -29,7 +29,7 @@ Colour = Annotated[str, StringConstraints(pattern=r"^#[0-9a-fA-F]{6}$", to_lower
 
 
 class Simulation(Section):
-    """A simulated scene of fields."""
+    """These settings describe a simulated scene of fields."""
 
     height: int = Field(default=192, ge=16, le=4096)
     width: int = Field(default=192, ge=16, le=4096)
@@ -47,7 +47,7 @@ class Simulation(Section):
 
 
 class SpeckleFilter(Section):
-    """`looks` is the number of looks of the filter's input; only refined Lee uses it."""
+    """These settings choose a speckle filter. Only refined Lee uses `looks`, the number of looks of its input."""
 
     kind: Literal["boxcar", "refined-lee"] = "boxcar"
     window: int = Field(default=7, ge=1, le=MAX_WINDOW)
@@ -63,7 +63,7 @@ class SpeckleFilter(Section):
 
 
 class Crop(Section):
-    """Rows and columns to keep, as [first, one past the last] counted from 0. One that is left out is kept whole."""
+    """A crop keeps rows and columns [first, one past the last], counted from 0. An axis left out is kept whole."""
 
     rows: tuple[NonNegativeInt, PositiveInt] | None = None
     columns: tuple[NonNegativeInt, PositiveInt] | None = None
@@ -77,7 +77,7 @@ class Crop(Section):
 
 
 class ClassStyle(Section):
-    """How a class is shown. A bare string stands for the name."""
+    """A style says how a class is shown. A bare string stands for the name."""
 
     name: str | None = Field(default=None, min_length=1)
     colour: Colour | None = None
@@ -89,16 +89,16 @@ class ClassStyle(Section):
 
 
 class _ListedStyle(ClassStyle):
-    """A style whose class number is only its place in a list."""
+    """This style's class number is only its place in a list."""
 
 
 def is_listed(styles: Mapping[int, ClassStyle]) -> bool:
-    """Whether the user gave 'classes' as a list, and so never saw which number each name got."""
+    """Return whether the user gave 'classes' as a list, and so never saw which number each name got."""
     return bool(styles) and all(isinstance(style, _ListedStyle) for style in styles.values())
 
 
 class Preprocessing(Section):
-    """What is done to pixel values after reading, in this order. Prediction repeats it."""
+    """These steps change pixel values after reading, in this order. Prediction repeats them."""
 
     dual_pol: DualPol | None = None
     multilook: tuple[PositiveInt, PositiveInt] = (1, 1)
@@ -121,16 +121,16 @@ class Preprocessing(Section):
 
     @property
     def filter_radius(self) -> int:
-        """How many pixels the filter reaches beyond the one that it computes."""
+        """Return how many pixels the filter reaches beyond the one that it computes."""
         return self.filter.window // 2 if self.filter else 0
 
     def preprocessing(self) -> dict[str, Any]:
-        """The keys that change pixel values, as JSON."""
+        """Return the keys that change pixel values, as JSON."""
         return self.model_dump(mode="json", include=set(Preprocessing.model_fields))
 
 
 class SceneSource(Preprocessing):
-    """One of `name`, `path`, `simulate` and `dataset`, and how to read it. `options` are those of a `dataset`."""
+    """A source is one of `name`, `path`, `simulate` and `dataset` (with its `options`), and how to read it."""
 
     name: str | None = None
     path: JobPath | None = None
@@ -192,7 +192,7 @@ class SceneSource(Preprocessing):
         return self
 
     def origin(self) -> dict[str, Any]:
-        """The keys that say where the files are and what classes are called, as JSON.
+        """Return the keys that say where the files are and what classes are called, as JSON.
 
         A run's identity leaves them out: whatever they change in a result also changes the scene's digest.
         """

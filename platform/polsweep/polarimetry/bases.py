@@ -19,10 +19,10 @@ CHANNELS: dict[Basis, tuple[str, ...]] = {
 }
 
 MATRIX_SIZE = {1: 1, 3: 2, 6: 3}
-"""Rows of a matrix, by the number of its packed channels."""
+"""This table gives a matrix's rows by the number of its packed channels."""
 
 REFINED_LEE_GRIDS = {5: (3, 1), 7: (3, 2), 9: (5, 2), 11: (5, 3)}
-"""Side and spacing of the refined Lee filter's nine subwindows, by window."""
+"""This table gives the side and spacing of the refined Lee filter's nine subwindows by window."""
 
 
 def pair_of(channels: Sequence[str]) -> Pair | None:
@@ -39,6 +39,6 @@ def pair_of(channels: Sequence[str]) -> Pair | None:
 
 
 def packed_indices(size: int) -> tuple[list[int], list[int]]:
-    """The row and the column of each packed channel of a `size` × `size` matrix."""
+    """Return the row and the column of each packed channel of a `size` × `size` matrix."""
     pairs = [(index, index) for index in range(size)] + list(combinations(range(size), 2))
     return [row for row, _ in pairs], [column for _, column in pairs]

@@ -11,13 +11,13 @@ from polsweep.polarimetry.matrices import diagonal, pauli_vector, power
 
 
 class Cameron(NamedTuple):
-    """Each is (...), with angles in degrees. No data gives class 0 and NaN angles."""
+    """Each result has shape (...), with angles in degrees. No data gives class 0 and NaN angles."""
 
     classes: Tensor
     reciprocity_angle: Tensor
-    """θ: 0° for a reciprocal scatterer, up to 90°."""
+    """θ is 0° for a reciprocal scatterer, and at most 90°."""
     symmetry_angle: Tensor
-    """τ: 0° for a symmetric scatterer, 45° for a helix."""
+    """τ is 0° for a symmetric scatterer, and 45° for a helix."""
 
 
 # The symmetric scatterers diag(1, z), in the order of their classes. The distance does not tell j from −j.
@@ -26,12 +26,29 @@ _NON_RECIPROCAL_BEYOND, _ASYMMETRIC_BEYOND, _HELIX_WITHIN = 45.0, 22.5, 45.0
 
 
 def pauli_amplitudes(coherency: Tensor) -> Tensor:
-    """|k| for odd bounce, even bounce and cross-polar scattering: real (..., 3), from packed T3."""
+    """Return the real (..., 3) amplitudes of odd bounce, even bounce and cross-polar scattering.
+
+    Args:
+        coherency: Packed T3, complex (..., 6), single-look or averaged.
+
+    Example:
+        >>> pauli_amplitudes(torch.tensor([9, 4, 1, 0, 0, 0j]))
+        tensor([3., 2., 1.])
+    """
     return diagonal(coherency).clamp(min=0).sqrt()
 
 
 def krogager(coherency: Tensor) -> Tensor:
-    """The sphere, diplane and helix amplitudes: real (..., 3), from packed T3, single-look or averaged."""
+    """Return the real (..., 3) amplitudes of sphere, diplane and helix.
+
+    Args:
+        coherency: Packed T3, complex (..., 6), single-look or averaged.
+
+    Example:
+        >>> dihedral = torch.tensor([0, 2, 0, 0, 0, 0j])
+        >>> krogager(dihedral)
+        tensor([0., 1., 0.])
+    """
     t11, t22, t33 = diagonal(coherency).unbind(-1)
     circular, imbalance = (t22 + t33) / 2, coherency[..., 5].imag.abs()
     sphere, weaker, stronger = (x.clamp(min=0).sqrt() for x in (t11 / 2, circular - imbalance, circular + imbalance))
@@ -39,10 +56,17 @@ def krogager(coherency: Tensor) -> Tensor:
 
 
 def cameron(scattering: Tensor, symmetric_cutoff: float = 45.0) -> Cameron:
-    """Classifies S2, complex (..., 4). The left helix is ½[[1, j], [j, −1]].
+    """Return each scatterer's class by Cameron, with its reciprocity and symmetry angles.
 
-    A symmetric scatterer further than `symmetric_cutoff` degrees from every prototype is plain `SYMMETRIC`.
-    None is further than about 24.1°, so the default leaves that class empty.
+    Args:
+        scattering: Single-look S2, complex (..., 4). The left helix is ½[[1, j], [j, −1]].
+        symmetric_cutoff: A symmetric scatterer further than this many degrees from every prototype is plain
+            `SYMMETRIC`. None is further than about 24.1°, so the default leaves that class empty.
+
+    Example:
+        >>> found = cameron(torch.tensor([[1, 0, 0, 1], [1, 1j, 1j, -1]]))
+        >>> [CameronClass(number).title for number in found.classes.tolist()]
+        ['trihedral', 'left-helix']
     """
     scattering = scattering.to(torch.complex128)
     pauli = pauli_vector(scattering)

@@ -20,7 +20,18 @@ _TIE_BREAK = 1e-3
 
 
 def boxcar(matrices: Tensor, window: int) -> Tensor:
-    """The mean of the valid pixels in an odd `window` × `window` square."""
+    """Return the mean of the valid pixels in a square around each pixel.
+
+    Args:
+        matrices: Packed T3, C3 or C2 images, complex (..., H, W, n).
+        window: The square's side in pixels, which is odd.
+
+    Example:
+        >>> image = torch.zeros(1, 4, 3, dtype=torch.complex64)
+        >>> image[0, :, 0] = torch.tensor([2, 4, 6, torch.nan])
+        >>> boxcar(image, 3)[0, :, 0].real
+        tensor([3., 4., 5., nan])
+    """
     if window < 1 or window % 2 == 0:
         raise InputError(f"A boxcar window must be odd and positive; got {window}.")
     parts, valid = _zero_filled_parts(matrices)
@@ -28,9 +39,21 @@ def boxcar(matrices: Tensor, window: int) -> Tensor:
 
 
 def refined_lee(matrices: Tensor, window: int = 7, looks: float = 1.0) -> Tensor:
-    """Lee's minimum mean-square-error filter, over the half of the window that lies on the pixel's side of an edge.
+    """Return the images after Lee's minimum mean-square-error filter, which keeps edges sharp.
 
-    One weight, found from the span, serves all elements, so the result is a valid matrix. `looks` is the input's.
+    It averages the half of the window that lies on the pixel's side of an edge. One weight, found from the span, serves
+    all elements, so the result is a valid matrix.
+
+    Args:
+        matrices: Packed T3, C3 or C2 images, complex (..., H, W, n).
+        window: The window's side in pixels: 5, 7, 9 or 11.
+        looks: The number of looks of the input.
+
+    Example:
+        >>> edge = torch.ones(12, 12, 3, dtype=torch.complex64)
+        >>> edge[:, 6:] *= 9
+        >>> refined_lee(edge, window=7, looks=4)[6, 4:8, 0].real
+        tensor([1., 1., 9., 9.])
     """
     if window not in REFINED_LEE_GRIDS or looks <= 0:
         raise InputError(f"Refined Lee takes a window among {list(REFINED_LEE_GRIDS)} and positive looks.")
@@ -57,7 +80,7 @@ def refined_lee(matrices: Tensor, window: int = 7, looks: float = 1.0) -> Tensor
 
 
 def _own_side(total: Tensor, valid: Tensor, window: int) -> tuple[Tensor, Tensor]:
-    """The normal of the strongest edge, pointing to the side that resembles the centre: two int8 (..., H, W, 1)."""
+    """Return the strongest edge's normal, towards the side that resembles the centre: two int8 (..., H, W, 1)."""
     side, step = REFINED_LEE_GRIDS[window]
     means = _box_mean(_padded(total, step), _padded(valid, step), side)
     centre = _shifted(means, step, 0, 0)
@@ -82,7 +105,7 @@ def _own_side(total: Tensor, valid: Tensor, window: int) -> tuple[Tensor, Tensor
 
 
 def _zero_filled_parts(matrices: Tensor) -> tuple[Tensor, Tensor]:
-    """Real (..., H, W, 2n) with zeros for no data, and bool (..., H, W, 1) of valid pixels."""
+    """Return real (..., H, W, 2n) parts with zeros for no data, and a bool (..., H, W, 1) mask of valid pixels."""
     parts = torch.view_as_real(matrices.resolve_conj()).flatten(-2)
     valid = parts.sum(-1, keepdim=True).isfinite()
     return torch.where(valid, parts, 0), valid
@@ -97,7 +120,7 @@ def _box_mean(parts: Tensor, valid: Tensor, window: int) -> Tensor:
 
 
 def _box_sum(image: Tensor, window: int) -> Tensor:
-    """Adds shifted copies. A running sum would be cheaper, but one bright target would spoil its dark neighbours."""
+    """Add shifted copies. A running sum would be cheaper, but one bright target would spoil its dark neighbours."""
     for axis in (-3, -2):
         length, total = image.shape[axis], image.clone()
         for distance in range(1, min(window // 2 + 1, length)):
@@ -113,6 +136,6 @@ def _padded(image: Tensor, margin: int) -> Tensor:
 
 
 def _shifted(padded: Tensor, margin: int, row: int, column: int) -> Tensor:
-    """Each pixel's neighbour at (row, column), from an image padded by `margin`."""
+    """Return each pixel's neighbour at (row, column), from an image padded by `margin`."""
     height, width = padded.shape[-3] - 2 * margin, padded.shape[-2] - 2 * margin
     return padded.narrow(-3, margin + row, height).narrow(-2, margin + column, width)

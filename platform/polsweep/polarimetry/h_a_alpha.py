@@ -16,7 +16,7 @@ _CPU_PIXELS_AT_ONCE = 2**14
 
 
 class HAAlpha(NamedTuple):
-    """Real (...) each; `alpha` is in degrees. All are NaN for no data, or where no eigenvalue is positive."""
+    """Each result is real (...), with `alpha` in degrees. All are NaN without data or a positive eigenvalue."""
 
     entropy: Tensor
     anisotropy: Tensor
@@ -24,9 +24,17 @@ class HAAlpha(NamedTuple):
 
 
 def h_a_alpha(matrices: Tensor) -> HAAlpha:
-    """Decomposes averaged, packed T3 (..., 6) or C2 (..., 3). Convert C3 to T3 first.
+    """Return the entropy, the anisotropy and the mean alpha angle of each matrix.
 
     Negative eigenvalues, which real products have, count as zero. For C2, A = (λ1 − λ2) / (λ1 + λ2).
+
+    Args:
+        matrices: Averaged, packed T3 (..., 6) or C2 (..., 3). Convert C3 to T3 first.
+
+    Example:
+        >>> random_dipoles = torch.tensor([2, 1, 1, 0, 0, 0j])
+        >>> [round(float(value), 2) for value in h_a_alpha(random_dipoles)]
+        [0.95, 0.0, 45.0]
     """
     flat = torch.view_as_real(matrices.resolve_conj()).reshape(-1, matrices.shape[-1] * 2)
     size = MATRIX_SIZE[matrices.shape[-1]]
@@ -48,7 +56,16 @@ def h_a_alpha(matrices: Tensor) -> HAAlpha:
 
 
 def zones(entropy: Tensor, alpha: Tensor) -> Tensor:
-    """uint8 (...): a key of `ZONES`, or 0 for NaN. A value on a cut goes to the lower side."""
+    """Return the uint8 (...) zone of the H-alpha plane: a key of `ZONES`, or 0 for NaN.
+
+    Args:
+        entropy: Real (...) values from 0 to 1. A value on a cut goes to the lower side.
+        alpha: Real (...) angles in degrees, likewise.
+
+    Example:
+        >>> zones(torch.tensor([0.1, 0.95]), torch.tensor([10.0, 45.0])).tolist()
+        [9, 2]
+    """
     band = (entropy > ENTROPY_CUTS[0]).long() + (entropy > ENTROPY_CUTS[1])
     cuts = alpha.new_tensor(ALPHA_CUTS)[band]
     zone = 9 - 3 * band - (alpha > cuts[..., 0]).long() - (alpha > cuts[..., 1]).long()
@@ -56,7 +73,7 @@ def zones(entropy: Tensor, alpha: Tensor) -> Tensor:
 
 
 def _eigen_3x3(parts: Tensor) -> tuple[Tensor, Tensor]:
-    """Descending eigenvalues, and |first component|² of each eigenvector: (3, N) each, from (12, N) parts of T3.
+    """Return descending eigenvalues and |first component|² of each eigenvector, (3, N) each, of (12, N) parts of T3.
 
     The eigenvalues are the trigonometric roots of the characteristic cubic. No eigenvector is formed: |vᵢ₁|² is the
     characteristic polynomial of T's lower 2 × 2 block at λᵢ, over the product of λᵢ's gaps to the other eigenvalues.

@@ -15,13 +15,21 @@ _ROOT_HALF = sqrt(0.5)
 
 
 def pauli_vector(scattering: Tensor) -> Tensor:
-    """k = (HH + VV, HH − VV, HV + VH) / √2, complex (..., 3), from S2."""
+    """Return k = (HH + VV, HH − VV, HV + VH) / √2, complex (..., 3).
+
+    Args:
+        scattering: S2, complex (..., 4).
+
+    Example:
+        >>> pauli_vector(torch.tensor([1, 0, 0, -1 + 0j])).abs()
+        tensor([0.0000, 1.4142, 0.0000])
+    """
     hh, hv, vh, vv = scattering.unbind(-1)
     return torch.stack([hh + vv, hh - vv, hv + vh], dim=-1) * _ROOT_HALF
 
 
 def outer_product(vectors: Tensor) -> Tensor:
-    """v·vᴴ, packed, for complex (..., n) vectors. Two polarisations give their single-look C2."""
+    """Return v·vᴴ, packed, for complex (..., n) vectors. Two polarisations give their single-look C2."""
     size = vectors.shape[-1]
     rows, columns = packed_indices(size)
     packed = vectors[..., rows] * vectors[..., columns].conj()
@@ -30,18 +38,43 @@ def outer_product(vectors: Tensor) -> Tensor:
 
 
 def s2_to_t3(scattering: Tensor) -> Tensor:
-    """Single-look T3."""
+    """Return the single-look T3, packed as complex (..., 6).
+
+    Args:
+        scattering: S2, complex (..., 4).
+
+    Example:
+        >>> trihedral = torch.tensor([1, 0, 0, 1 + 0j])
+        >>> s2_to_t3(trihedral).real.round()
+        tensor([2., 0., 0., 0., 0., 0.])
+    """
     return outer_product(pauli_vector(scattering))
 
 
 def s2_to_c3(scattering: Tensor) -> Tensor:
-    """Single-look C3, of the vector (HH, (HV + VH) / √2, VV)."""
+    """Return the single-look C3 of the vector (HH, (HV + VH) / √2, VV), packed as complex (..., 6).
+
+    Args:
+        scattering: S2, complex (..., 4).
+
+    Example:
+        >>> s2_to_c3(torch.tensor([1, 0, 0, 2 + 0j])).real
+        tensor([1., 0., 4., 0., 2., 0.])
+    """
     hh, hv, vh, vv = scattering.unbind(-1)
     return outer_product(torch.stack([hh, (hv + vh) * _ROOT_HALF, vv], dim=-1))
 
 
 def c3_to_t3(covariance: Tensor) -> Tensor:
-    """T = U·C·Uᴴ, written out."""
+    """Return T = U·C·Uᴴ, packed as complex (..., 6).
+
+    Args:
+        covariance: Packed C3, complex (..., 6).
+
+    Example:
+        >>> c3_to_t3(torch.tensor([1, 0, 1, 0, 1, 0j])).abs()
+        tensor([2., 0., 0., 0., 0., 0.])
+    """
     c11, c22, c33, c12, c13, c23 = covariance.unbind(-1)
     mean, half_difference = (c11 + c33) / 2, (c11 - c33) / 2
     t12 = torch.complex(half_difference.real, -c13.imag)
@@ -50,7 +83,15 @@ def c3_to_t3(covariance: Tensor) -> Tensor:
 
 
 def t3_to_c3(coherency: Tensor) -> Tensor:
-    """C = Uᴴ·T·U, written out."""
+    """Return C = Uᴴ·T·U, packed as complex (..., 6).
+
+    Args:
+        coherency: Packed T3, complex (..., 6).
+
+    Example:
+        >>> t3_to_c3(torch.tensor([2, 0, 0, 0, 0, 0j])).abs()
+        tensor([1., 0., 1., 0., 1., 0.])
+    """
     t11, t22, t33, t12, t13, t23 = coherency.unbind(-1)
     mean, half_difference = (t11 + t22) / 2, (t11 - t22) / 2
     c13 = torch.complex(half_difference.real, -t12.imag)
@@ -59,7 +100,16 @@ def t3_to_c3(coherency: Tensor) -> Tensor:
 
 
 def t3_to_c2(coherency: Tensor, pair: DualPol) -> Tensor:
-    """The C2 that a dual-pol radar would have measured."""
+    """Return the C2 that a dual-pol radar would have measured, packed as complex (..., 3).
+
+    Args:
+        coherency: Packed T3, complex (..., 6).
+        pair: "HH-HV", "VV-VH" or "HH-VV".
+
+    Example:
+        >>> t3_to_c2(torch.tensor([2, 2, 1, 0, 0, 0j]), "VV-VH").abs()
+        tensor([2.0000, 0.5000, 0.0000])
+    """
     c11, c22, c33, c12, c13, c23 = t3_to_c3(coherency).unbind(-1)
     elements = {
         "HH-HV": [c11, c22 / 2, c12 * _ROOT_HALF],
@@ -70,22 +120,38 @@ def t3_to_c2(coherency: Tensor, pair: DualPol) -> Tensor:
 
 
 def diagonal(packed: Tensor) -> Tensor:
-    """The powers: real (..., n)."""
+    """Return the real (..., n) powers of packed matrices."""
     return packed[..., : MATRIX_SIZE[packed.shape[-1]]].real
 
 
 def span(packed: Tensor) -> Tensor:
-    """Total power, the trace: real (...)."""
+    """Return the total power, which is the trace, as real (...).
+
+    Args:
+        packed: Packed T3, C3 or C2, complex (..., n).
+
+    Example:
+        >>> span(torch.tensor([3, 2, 1, 0, 0, 1j]))
+        tensor(6.)
+    """
     return diagonal(packed).sum(-1)
 
 
 def power(values: Tensor) -> Tensor:
-    """|z|² of each element, without a square root."""
+    """Return |z|² of each element, without taking a square root."""
     return values.real.square() + values.imag.square()
 
 
 def unpack(packed: Tensor) -> Tensor:
-    """Whole Hermitian matrices, complex (..., n, n)."""
+    """Return whole Hermitian matrices, complex (..., n, n).
+
+    Args:
+        packed: Packed T3, C3 or C2, complex (..., 6) or (..., 3).
+
+    Example:
+        >>> unpack(torch.tensor([5, 2, 1 + 1j])).tolist()
+        [[(5+0j), (1+1j)], [(1-1j), (2+0j)]]
+    """
     size = MATRIX_SIZE[packed.shape[-1]]
     rows, columns = packed_indices(size)
     matrices = packed.new_empty((*packed.shape[:-1], size, size))
@@ -95,6 +161,14 @@ def unpack(packed: Tensor) -> Tensor:
 
 
 def pack(matrices: Tensor) -> Tensor:
-    """The inverse of `unpack`."""
+    """Return the upper triangles of matrices, diagonal first. This is the inverse of `unpack`.
+
+    Args:
+        matrices: Hermitian matrices, complex (..., n, n).
+
+    Example:
+        >>> pack(torch.tensor([[5, 1 + 1j], [1 - 1j, 2]])).tolist()
+        [(5+0j), (2+0j), (1+1j)]
+    """
     rows, columns = packed_indices(matrices.shape[-1])
     return matrices[..., rows, columns]

@@ -13,16 +13,29 @@ _SMALLEST_EIGENVALUE_SHARE = 1e-6
 
 @dataclass(frozen=True)
 class WishartClassifier:
-    """Works on packed T3, C3 or C2, complex (..., n). T3 and C3 give the same labels."""
+    """This classifier takes packed T3, C3 or C2, complex (..., n). T3 and C3 give the same labels.
+
+    Example:
+        >>> matrices = torch.tensor([[9, 1, 0j], [8, 2, 0], [1, 9, 0], [2, 7, 0]])
+        >>> classifier = WishartClassifier.fit(matrices, torch.tensor([0, -1, 1, -1]), num_classes=2)
+        >>> classifier.predict(matrices).tolist()
+        [0, 0, 1, 1]
+    """
 
     weights: Tensor
-    """complex128 (classes, n): each Σ⁻¹ packed, its off-diagonal doubled to stand for the lower triangle too."""
+    """These are each Σ⁻¹ packed as complex128 (classes, n), with the off-diagonal doubled for the lower triangle."""
     log_determinants: Tensor
-    """float64 (classes,); infinite for a class that had no training pixel, which is therefore never chosen."""
+    """These float64 (classes,) values are infinite for a class without training pixels, which is never chosen."""
 
     @classmethod
     def fit(cls, matrices: Tensor, labels: Tensor, num_classes: int) -> Self:
-        """`labels` is integer (...), from 0. Negative labels and no-data pixels are left out."""
+        """Return the classifier of each class's mean matrix.
+
+        Args:
+            matrices: Packed matrices, complex (..., n). Those without data are left out.
+            labels: Integer (...) classes from 0. Negative ones are left out.
+            num_classes: The number of classes, including any without a pixel.
+        """
         used = (labels >= 0) & matrices.isfinite().all(-1)
         samples, classes = matrices[used].to(torch.complex128), labels[used].long()
         counts = torch.bincount(classes, minlength=num_classes)
@@ -36,11 +49,11 @@ class WishartClassifier:
         return cls(weights, values.log().sum(-1))
 
     def distances(self, matrices: Tensor) -> Tensor:
-        """ln det Σ + tr(Σ⁻¹T) for each class: float64 (..., classes), NaN for no data."""
+        """Return ln det Σ + tr(Σ⁻¹T) for each class as float64 (..., classes), with NaN for no data."""
         parts = torch.view_as_real(matrices.resolve_conj()).flatten(-2).double()
         return parts @ torch.view_as_real(self.weights).flatten(-2).T + self.log_determinants
 
     def predict(self, matrices: Tensor) -> Tensor:
-        """int64 (...): the nearest class, or -1 for no data."""
+        """Return the nearest class of packed (..., n) `matrices` as int64 (...), with -1 for no data."""
         distance, nearest = self.distances(matrices).min(-1)
         return nearest.masked_fill_(~distance.isfinite(), -1)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
@@ -19,16 +19,17 @@ _MOST_READS = 12
 def _connect(url: str) -> tuple[Any, str]:
     from pyarrow import ArrowException, fs
 
+    separator = "&" if "?" in url else "?"
     try:
         # Otherwise each small file is a multipart upload of three requests.
-        return fs.FileSystem.from_uri(url + "?&"["?" in url] + "allow_delayed_open=true")
+        return fs.FileSystem.from_uri(f"{url}{separator}allow_delayed_open=true")
     except (ArrowException, OSError) as error:
         raise InputError(without_credentials(f"Cannot open {url}: {error}")) from None
 
 
 @dataclass(frozen=True, repr=False)
 class BucketPath:
-    """`url` may hold credentials and options, which its text never shows. `inner` is the path below it."""
+    """A bucket path is `inner` below `url`. The URL may hold credentials and options, which are never shown."""
 
     url: str
     inner: str = ""
@@ -68,7 +69,7 @@ class BucketPath:
         return self._store.get_file_info(self._key).is_file
 
     def read_bytes(self) -> bytes:
-        """One whole version. Arrow asks for the size and then for the bytes, and a writer may come between."""
+        """Return one whole version. Arrow asks for the size and then the bytes, and a writer may come between."""
         for attempt in range(1, _MOST_READS + 1):
             try:
                 with self._store.open_input_file(self._key) as file:
@@ -87,11 +88,14 @@ class BucketPath:
             stream.write(content)
 
     def unlink(self, missing_ok: bool = False) -> None:
-        with suppress(*[FileNotFoundError] * missing_ok):
+        try:
             self._store.delete_file(self._key)
+        except FileNotFoundError:
+            if not missing_ok:
+                raise
 
     def modified(self) -> dict[str, datetime]:
-        """What lies directly under it, by name, with the time of its last write on the server's clock."""
+        """Return what lies directly under this path, by name, with its last write on the server's clock."""
         from pyarrow.fs import FileSelector
 
         found = self._store.get_file_info(FileSelector(self._key, allow_not_found=True))
@@ -109,9 +113,8 @@ class BucketPath:
         with TemporaryDirectory() as scratch:
             copy = Path(scratch, self.name)
             entry = self._store.get_file_info(self._key)
-            for each in (
-                [entry] if entry.is_file else self._store.get_file_info(FileSelector(self._key, recursive=True))
-            ):
+            entries = [entry] if entry.is_file else self._store.get_file_info(FileSelector(self._key, recursive=True))
+            for each in entries:
                 below = each.path.removeprefix(self._key)
                 if each.is_file and ".." not in below.split("/"):
                     Path(f"{copy}{below}").parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ _MOST_LEVELS = 16
 
 
 def leaves(tree: Mapping[Any, Any], is_leaf: Callable[[Any], bool] = lambda _: False) -> Iterator[tuple[str, Any]]:
-    """Each value with its dotted key. A key that is written both nested and dotted comes twice."""
+    """Yield each value with its dotted key. A key that is written both nested and dotted comes twice."""
     for key, value in tree.items():
         if isinstance(value, Mapping) and value and not is_leaf(value):
             yield from ((f"{key}.{inner}", leaf) for inner, leaf in leaves(value, is_leaf))
@@ -17,12 +17,12 @@ def leaves(tree: Mapping[Any, Any], is_leaf: Callable[[Any], bool] = lambda _: F
 
 
 def flatten(tree: Mapping[Any, Any]) -> dict[str, Any]:
-    """One dotted key for each value. Where a key is written twice, the later value stands."""
+    """Return the values by dotted key. Where a key is written twice, the later value stands."""
     return dict(leaves(tree))
 
 
 def assign(tree: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A copy of `tree` with the dotted `changes`, making any section that is missing."""
+    """Return a copy of `tree` with the dotted `changes`, making any section that is missing."""
     result = deepcopy(dict(tree))
     for key, value in changes.items():
         *sections, last = key.split(".", _MOST_LEVELS)
@@ -36,7 +36,7 @@ def assign(tree: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 
 
 def merged(under: Mapping[Any, Any], over: Mapping[Any, Any]) -> dict[Any, Any]:
-    """`over` on top of `under`, section by section. Dots in their keys mean nothing here."""
+    """Return `over` on top of `under`, section by section. Dots in their keys mean nothing here."""
     result = dict(under)
     for key, value in over.items():
         is_section = isinstance(value, Mapping) and isinstance(result.get(key), Mapping)

@@ -6,6 +6,8 @@ from pathlib import Path, PurePosixPath
 
 import psutil
 
+DATA_SHARE = 0.25  # Ray's object store holds a second copy, and has 30% of the memory.
+
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 
@@ -13,6 +15,11 @@ _CGROUP_ROOT = Path("/sys/fs/cgroup")
 def memory_limit() -> int:
     """Return, in bytes, the least of the machine's memory, its cgroups' limits and the SLURM allocation."""
     return min([psutil.virtual_memory().total, *_cgroup_limits(), *_slurm_limits()])
+
+
+def memory_allowance() -> float:
+    """Return the most bytes of data that training keeps in memory."""
+    return DATA_SHARE * memory_limit()
 
 
 def _cgroup_limits() -> Iterator[int]:

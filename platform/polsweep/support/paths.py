@@ -17,4 +17,4 @@ def _make_absolute(path: Path, info: ValidationInfo) -> Path:
 
 
 JobPath = Annotated[Path, AfterValidator(_make_absolute)]
-"""An absolute path. A relative one is taken from the validation context's `base`, or else the working directory."""
+"""This path is made absolute, starting at the validation context's `base` or else the working directory."""

@@ -10,7 +10,7 @@ def is_reference(name: object) -> bool:
 
 
 def anchored(reference: str, folder: Path) -> str:
-    """With an absolute path if it names a file, or a module that lies in `folder`."""
+    """Return the reference with an absolute path, if it names a file or a module that lies in `folder`."""
     location, _, name = reference.rpartition(":")
     if location.endswith(".py"):
         return f"{folder / home_expanded(location)}:{name}"

@@ -4,7 +4,6 @@ import sys
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import reduce
 from importlib import import_module
 from importlib.abc import MetaPathFinder, SourceLoader
 from importlib.machinery import ModuleSpec
@@ -20,7 +19,7 @@ _snapshots: dict[tuple[str, ...], "_Snapshot"] = {}
 
 
 def sources_of(reference: str) -> Sources:
-    """Read once for a job, so that an edit during a campaign reaches none of its runs."""
+    """Return a reference's source files. They are read once for a job, so that a later edit reaches no run."""
     location = reference.rpartition(":")[0]
     if location not in _sources:
         _sources[location] = read_sources(location)
@@ -28,7 +27,7 @@ def sources_of(reference: str) -> Sources:
 
 
 def portable(name: str) -> str:
-    """A reference as MODULE:NAME, the same wherever its file lies and however it was written. Other names stay."""
+    """Return a reference as MODULE:NAME, which is the same wherever its file lies. Other names stay as they are."""
     location, colon, attribute = name.rpartition(":")
     return f"{sources_of(name).module}{colon}{attribute}" if location.endswith(".py") else name
 
@@ -57,11 +56,14 @@ def blamed(what: str) -> Iterator[None]:
 
 
 def resolve(reference: str) -> Any:
+    """Return the class or function that a reference names, importing it from its snapshot."""
     sources, (location, _, name) = sources_of(reference), reference.rpartition(":")
     snapshot = _snapshots.setdefault((sources.digest, *sources.paths.values()), _Snapshot(sources))
     with blamed(f"cannot import {location}"):
         module = snapshot.imported(sources.module)
-    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)  # type: ignore[arg-type, return-value]
+    found: Any = module
+    for part in name.split("."):
+        found = getattr(found, part, None)
     if not callable(found):
         known = [name for name, value in vars(module).items() if callable(value)]
         raise InputError(f"{location} has no class or function '{name}'. {suggest(name, known)}")
@@ -69,7 +71,7 @@ def resolve(reference: str) -> Any:
 
 
 class _Snapshot(MetaPathFinder, SourceLoader):  # type: ignore[misc]
-    """Modules keep their real paths, for tracebacks and for files that they open."""
+    """This importer serves a snapshot's text. Modules keep their real paths, for tracebacks and for open()."""
 
     def __init__(self, sources: Sources) -> None:
         self._paths = {module_name(file): sources.paths[file] for file in sources.files}
@@ -78,7 +80,10 @@ class _Snapshot(MetaPathFinder, SourceLoader):  # type: ignore[misc]
         self._modules: dict[str, ModuleType] = {}
 
     def imported(self, module: str) -> ModuleType:
-        """Afterwards, imports inside its functions find its own files, not another snapshot's of the same names."""
+        """Import a module.
+
+        Afterwards, imports inside its functions find its own files, not another snapshot's of the same names.
+        """
         others = {name: sys.modules.pop(name) for name in self._names if name in sys.modules}
         sys.modules.update(self._modules)
         finders = [finder for finder in sys.meta_path if finder is not self]

@@ -27,7 +27,10 @@ def _parameters(target: Any) -> list[inspect.Parameter]:
 def completed(
     reference: str, given: Mapping[str, Any], supplied: tuple[str, ...] = (), skip: int = 0
 ) -> dict[str, Any]:
-    """`given` with the plain defaults. The `supplied` arguments, and a function's first `skip`, are no options."""
+    """Check the `given` options, and return them with the defaults that are numbers or text.
+
+    The `supplied` arguments, and a function's first `skip`, are no options.
+    """
     target, name = resolve(reference), portable(reference)
     parameters = _parameters(target)[0 if inspect.isclass(target) else skip :]
     named = {
@@ -51,7 +54,10 @@ def completed(
 
 
 def _typed(name: str, parameter: inspect.Parameter, value: Any) -> Any:
-    """A search gives the ends of a range as floats, and learns from their types here whether it is of whole numbers."""
+    """Return an option's value in its parameter's type.
+
+    A search gives the ends of a range as floats, and learns from their types here whether it is of whole numbers.
+    """
     if parameter.annotation is not parameter.empty and not isinstance(parameter.annotation, str):
         try:
             typed = TypeAdapter(parameter.annotation).validate_python(value)
@@ -68,7 +74,7 @@ def _typed(name: str, parameter: inspect.Parameter, value: Any) -> Any:
 
 
 def call(reference: str, options: Mapping[str, Any], **supplied: Any) -> Any:
-    """Call it with its options, and with those of the `supplied` arguments that it names."""
+    """Call what a reference names with its options, and with those of the `supplied` arguments that it takes."""
     target = resolve(reference)
     names = {parameter.name for parameter in _parameters(target)}
     return target(**options, **{key: value for key, value in supplied.items() if key in names})

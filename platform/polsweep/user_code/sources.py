@@ -17,7 +17,7 @@ _INSTALLED = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get
 
 @dataclass(frozen=True)
 class Sources:
-    """`files` holds the text of `module` and of all that it imports, by their paths below a folder of Python's path.
+    """A snapshot's `files` hold the text of `module` and all that it imports, by their paths below `sys.path`.
 
     `paths` says where each lies. Installed packages are left out: each node has its own copy.
     """
@@ -33,7 +33,7 @@ def module_name(file: str) -> str:
 
 
 def read_sources(location: str) -> Sources:
-    """`location` is a file or a module's name. None of its code is run."""
+    """Return the snapshot of `location`, which is a file or a module's name. None of its code is run."""
     if location.endswith(".py"):
         file = Path(location)
         if not file.is_file():
@@ -41,16 +41,16 @@ def read_sources(location: str) -> Sources:
         root = next(folder for folder in file.parents if not (folder / "__init__.py").exists())
         return _snapshot(module_name(file.relative_to(root).as_posix()), root)
     top = location.partition(".")[0]
-    if (home := _home(top)) is None:
+    if (found := _find_module(top)) is None:
         raise InputError(f"there is no module '{top}'. Install it, or put {top}.py beside the job.")
-    if not _is_installed(home):
-        return _snapshot(location, home.parent)
-    contents = (file.read_bytes() for file in (home.rglob("*.py") if home.is_dir() else [home]))
+    if not _is_installed(found):
+        return _snapshot(location, found.parent)
+    contents = (file.read_bytes() for file in (found.rglob("*.py") if found.is_dir() else [found]))
     return Sources(location, {}, {}, _digest(contents))
 
 
-def _home(top: str) -> Path | None:
-    """The file or folder of a top-level module, whatever has been imported under its name so far."""
+def _find_module(top: str) -> Path | None:
+    """Return the file or folder of a top-level module, whatever has been imported under its name so far."""
     finders = [finder for finder in sys.meta_path if not type(finder).__module__.startswith("polsweep")]
     spec = next(filter(None, (finder.find_spec(top, None) for finder in finders if top.isidentifier())), None)
     if spec is None or not (spec.submodule_search_locations or spec.has_location):
@@ -58,8 +58,8 @@ def _home(top: str) -> Path | None:
     return Path(next(iter(spec.submodule_search_locations or [str(spec.origin)])))
 
 
-def _is_installed(home: Path) -> bool:
-    return home.name == "polsweep" or any(map(home.is_relative_to, _INSTALLED))
+def _is_installed(found: Path) -> bool:
+    return found.name == "polsweep" or any(map(found.is_relative_to, _INSTALLED))
 
 
 def _snapshot(module: str, root: Path) -> Sources:
@@ -70,8 +70,8 @@ def _snapshot(module: str, root: Path) -> Sources:
         name = wanted.pop()
         folder, top = root, name.partition(".")[0]
         # A library of the user's may lie elsewhere on Python's path.
-        if not any(_files_of(name, root)) and (home := _home(top)) and not _is_installed(home):
-            folder = home.parent
+        if not any(_files_of(name, root)) and (found := _find_module(top)) and not _is_installed(found):
+            folder = found.parent
         for file in _files_of(name, folder):
             if file not in files:
                 try:
@@ -85,7 +85,7 @@ def _snapshot(module: str, root: Path) -> Sources:
 
 
 def _files_of(module: str, root: Path) -> Iterator[str]:
-    """Those that importing `module` runs: its packages' and its own."""
+    """Yield the files that importing `module` runs: those of its packages, and its own."""
     path = PurePosixPath()
     for part in module.split("."):
         path /= part

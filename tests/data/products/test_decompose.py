@@ -81,7 +81,7 @@ def test_control_points_follow_a_crop_and_multilooking(polsweep, tmp_path):
         ("pauli T3 --window 1001", "--window: .* 99"),
         ("pauli T3 --crop 5", "--crop takes rows and columns"),
         ("pauli T3 --multilook 0", "--multilook: .*greater than 0"),
-        ("pauli T3 --bands HH", "names its own"),
+        ("pauli T3 --bands HH", "applies to one file of these formats"),
         ("pauli T3 --device tpu", "no device 'tpu'"),
     ],
 )

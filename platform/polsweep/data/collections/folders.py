@@ -10,8 +10,8 @@ import numpy as np
 from polsweep.data.impossible import mark_impossible
 from polsweep.data.labels import MAX_CLASSES, LabelClass, LabelMap, index_classes
 from polsweep.data.named.datasets import find_dataset
-from polsweep.data.readers import holds_channels
 from polsweep.data.readers.channels import other_words, recognise
+from polsweep.data.readers.folders import holds_channels
 from polsweep.data.readers.planes import files_in, find_file, folders_in
 from polsweep.data.readers.stored_arrays import StoredArray, choose_array, npy_array, stored_arrays
 from polsweep.errors import InputError
@@ -20,30 +20,33 @@ _STACK_FILE = re.compile(r"([HV]{2})(_complex_patches)?\.npy", re.IGNORECASE)
 _PLACED_PATCH = re.compile(r".+_(?P<scene>[^_]+)_[HV]{2}_(?P<x>\d{1,9})_(?P<y>\d{1,9})", re.IGNORECASE)
 
 Marks = Sequence[int | str] | None
-"""A job's 'unlabelled'."""
+"""These are the values of a job's 'unlabelled'."""
 
 
 @dataclass(frozen=True)
 class PatchCollection:
-    """Patches stay on disk until they are read."""
+    """A collection describes labelled patches, which stay on disk until they are read."""
 
     format: str
     shape: tuple[int, int]
     channels: tuple[str, ...]
     labels: np.ndarray
-    """int16 (N,), or (N, H, W) with one for each pixel: an index into `classes`, or -1."""
+    """Labels are int16 (N,), or (N, H, W) with one for each pixel. Each is an index into `classes`, or -1."""
     classes: tuple[LabelClass, ...]
     scenes: np.ndarray
-    """str (N,): the scene or city that each patch was cut from, or '' if unknown."""
+    """This str (N,) array names the scene or city that each patch was cut from, or holds '' if that is unknown."""
     positions: np.ndarray | None
-    """int (N, 2): each patch's place in its scene, if known. Neighbours can overlap, so a split must group them."""
+    """This int (N, 2) array places each patch in its scene. Neighbours can overlap, so a split must group them."""
     read_patch: Callable[[int], np.ndarray]
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def read(self, indices: Iterable[int]) -> np.ndarray:
-        """complex64 (n, H, W, channels). A pixel that is not finite, a fill, or zero in every channel is NaN."""
+        """Return complex64 (n, H, W, channels) patches.
+
+        A pixel that is not finite, a fill, or zero in every channel is NaN.
+        """
         wanted = [range(len(self))[index] for index in indices]
         patches = np.empty((len(wanted), *self.shape, len(self.channels)), np.complex64)
         for slot, index in enumerate(wanted):
@@ -64,7 +67,10 @@ def open_named_collection(name: str, unlabelled: Marks = None) -> PatchCollectio
 
 
 def open_collection(folder: Path, known: Sequence[tuple[str, str]] = (), unlabelled: Marks = None) -> PatchCollection:
-    """Checks every file's header. `known` gives the name and colour of S1SLC_CVDL's classes 1, 2, ..."""
+    """Open a collection, checking every file's header.
+
+    `known` gives the name and colour of S1SLC_CVDL's classes 1, 2, ...
+    """
     if not is_collection(folder):
         raise InputError(
             f"{folder} is no collection of patches. It needs a folder of .npy or .mat patches for each class, or "
@@ -77,7 +83,7 @@ def open_collection(folder: Path, known: Sequence[tuple[str, str]] = (), unlabel
 
 
 def _stack_folders(folder: Path) -> list[Path]:
-    """Those with a stack of patches per polarisation. A scene's HH.npy has only two axes."""
+    """Return the folders with a stack of patches per polarisation. A scene's HH.npy has only two axes."""
 
     def has_stack(path: Path) -> bool:
         return any(_STACK_FILE.fullmatch(file.name) and len(npy_array(file).shape) > 2 for file in files_in(path))

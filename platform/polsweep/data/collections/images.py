@@ -9,17 +9,20 @@ import numpy as np
 
 from polsweep.data.collections.folders import PatchCollection, open_collection, open_named_collection
 from polsweep.data.collections.user_dataset import open_dataset
-from polsweep.data.labelled import memory_allowance
 from polsweep.data.named.datasets import DATASETS
 from polsweep.data.source import SceneSource
 from polsweep.errors import InputError
+from polsweep.support.memory import memory_allowance
 
 _PATCHES_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
 class LabelledImages(PatchCollection):
-    """`patches` is all of them as complex64 (N, H, W, channels), or None if they are too many and stay on disk."""
+    """These patches are ready for training.
+
+    `patches` holds all of them as complex64 (N, H, W, channels), or is None if they are too many and stay on disk.
+    """
 
     patches: np.ndarray | None
     digest: str
@@ -29,12 +32,12 @@ class LabelledImages(PatchCollection):
         return super().read(indices) if self.patches is None else self.patches[list(indices)]
 
     def window(self, size: int) -> tuple[slice, slice]:
-        """The rows and columns of a patch's central square."""
+        """Return the rows and columns of a patch's central square."""
         top, left = ((side - size) // 2 for side in self.shape)
         return slice(top, top + size), slice(left, left + size)
 
     def centre(self, size: int) -> np.ndarray:
-        """(size, size): the flat indices, within a patch, of that square's pixels."""
+        """Return the (size, size) flat indices, within a patch, of the central square's pixels."""
         return np.arange(self.shape[0] * self.shape[1]).reshape(self.shape)[self.window(size)]
 
 

@@ -23,7 +23,10 @@ from polsweep.user_code.options import call
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """Random transforms must draw the same each time, or a run's name would change and nothing would resume."""
+    """Seed every generator for a while.
+
+    Random transforms must draw the same each time, or a run's name would change and nothing would resume.
+    """
     import torch
 
     states = random.getstate(), np.random.get_state()
@@ -39,7 +42,7 @@ def _seeded(seed: int) -> Iterator[None]:
 
 @dataclass
 class _Items:
-    """Travels without its Dataset, which each process that reads from it builds anew."""
+    """This reader is pickled without its Dataset, which each process that reads from it builds anew."""
 
     reference: str
     options: dict[str, Any]
@@ -53,7 +56,7 @@ class _Items:
         return _Items, (self.reference, self.options)
 
     def pair(self, index: int) -> tuple[np.ndarray, np.ndarray | None]:
-        """The complex (H, W, C) image, and its target if it has one."""
+        """Return an item's complex (H, W, C) image, and its target if it has one."""
         name = portable(self.reference)
         with blamed(f"Cannot read item {index} of {name}"), _seeded(1 + index):
             item = self.dataset[index]
@@ -71,7 +74,7 @@ class _Items:
 
 
 def open_dataset(source: SceneSource, task: str) -> PatchCollection:
-    """Its labels are (N,) for the image task, and else (N, H, W)."""
+    """Return the user's Dataset as a collection. Its labels are (N,) for the image task, and else (N, H, W)."""
     assert source.dataset is not None
     items, name = _Items(source.dataset, source.options or {}), portable(source.dataset)
     with blamed(f"Cannot count the items of {name}"):
@@ -103,7 +106,7 @@ def open_dataset(source: SceneSource, task: str) -> PatchCollection:
 
 
 def _indexed(targets: np.ndarray, source: SceneSource, name: str) -> tuple[np.ndarray, tuple[LabelClass, ...]]:
-    """Targets are read as a scene's label map is, but a negative one is never a class."""
+    """Return class indices and classes. Targets are read as a label map is, but a negative one is never a class."""
     values = targets.astype(np.int64)
     values[values < 0] = BLANK
     labels, classes = index_classes(LabelMap(name, values), source.unlabelled, source.classes)

@@ -17,7 +17,7 @@ class ControlPoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Georeference:
-    """A map grid, or control points for a scene in radar geometry. Row 0, column 0 is the scene's outer corner.
+    """A position is a map grid, or control points in radar geometry. Row 0, column 0 is the outer corner.
 
     `transform` is (a, b, c, d, e, f), with x = a·column + b·row + c and y = d·column + e·row + f.
     """
@@ -27,7 +27,7 @@ class Georeference:
     points: tuple[ControlPoint, ...] = ()
 
     def regridded(self, top: int = 0, left: int = 0, row_step: int = 1, column_step: int = 1) -> Self:
-        """The same ground, for a grid that starts at (top, left) and whose pixels each span the given steps."""
+        """Return the position of a grid that starts at (top, left) and whose pixels each span the given steps."""
         points = tuple(
             point._replace(row=(point.row - top) / row_step, column=(point.column - left) / column_step)
             for point in self.points
@@ -40,5 +40,5 @@ class Georeference:
 
 
 def spread_indices(length: int) -> list[int]:
-    """A few indices from the first to the last, at which to take control points."""
+    """Return a few indices from the first to the last, at which to take control points."""
     return sorted({round(step * (length - 1) / (_POINTS_PER_AXIS - 1)) for step in range(_POINTS_PER_AXIS)})

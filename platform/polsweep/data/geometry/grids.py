@@ -80,7 +80,7 @@ def _affine_fit(place: Georeference) -> tuple[np.ndarray, float] | None:
 
 
 def _share_points(theirs: Georeference, ours: Georeference) -> bool:
-    """Whether both have control points at the same pixels or on the same ground, so that their fits err alike."""
+    """Return whether both have control points at the same pixels or coordinates, so that their fits err alike."""
     if not theirs.points or len(theirs.points) != len(ours.points):
         return False
     is_same = np.isclose(np.array(theirs.points), np.array(ours.points), rtol=1e-9)

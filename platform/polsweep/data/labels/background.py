@@ -28,21 +28,21 @@ def usual_marks(stored: LabelMap, found: list[int]) -> set[int]:
 
 
 def choose_background(
-    stored: LabelMap, pixels: Mapping[int, int], listed: set[int] | None, named: set[int], vouched: set[int]
+    stored: LabelMap, pixels: Mapping[int, int], listed: set[int] | None, named: set[int], confirmed: set[int]
 ) -> set[int]:
     """Return the codes without a label, given the number of `pixels` of each code.
 
     `listed` are the codes of the job's 'unlabelled', and `named` those of its 'classes'. Of these, the user has
-    changed or written the `vouched` ones, which `init` has not merely listed.
+    changed or written the `confirmed` ones, which `init` has not merely listed.
     """
     found = [code for code in pixels if code != BLANK]
     usual = usual_marks(stored, found)
     doubtful = _doubtful_marks(stored, pixels, bool(usual)) - usual
     if listed is not None:
-        _check_listed(stored, pixels, listed, usual | doubtful, (usual - named) | (doubtful - vouched))
+        _check_listed(stored, pixels, listed, usual | doubtful, (usual - named) | (doubtful - confirmed))
         return listed
 
-    usual, doubtful = usual - named, doubtful - vouched
+    usual, doubtful = usual - named, doubtful - confirmed
     marks = sorted(usual | doubtful)
     if len(marks) > 1:
         spelled = [stored.spelled(code) for code in marks]
@@ -53,7 +53,7 @@ def choose_background(
     if doubtful:
         raise _either_error(stored, marks[0], "is often the mark for no label")
     # One who names every other class and leaves this one out has said that it is none.
-    is_left_out = vouched >= set(found) - usual
+    is_left_out = confirmed >= set(found) - usual
     if usual and not is_left_out and (reason := _why_a_class(stored, marks[0], BLANK in pixels)):
         raise _either_error(stored, marks[0], f"usually means no label, but {reason}")
     return usual

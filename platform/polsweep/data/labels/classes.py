@@ -18,7 +18,7 @@ _GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 @dataclass(frozen=True)
 class LabelClass:
-    """`value` is the user's own class number, and `colour` is '#rrggbb'."""
+    """A class has the user's own number as its `value`, a name, and a `colour` written '#rrggbb'."""
 
     value: int
     name: str
@@ -44,11 +44,11 @@ def index_classes(
 
     ignored = listed
     if not is_final:
-        vouched = {code for code, style in style_of.items() if not _is_placeholder(style)}
+        confirmed = {code for code, style in style_of.items() if not _is_placeholder(style)}
         no_classes = {BLANK, *listed, *usual_marks(stored, found)}
-        check_crisp(stored, list(pixels), places, no_classes, vouched | set(stored.names))
+        check_crisp(stored, list(pixels), places, no_classes, confirmed | set(stored.names))
         if marks != []:
-            ignored = choose_background(stored, pixels, None if marks is None else listed, set(style_of), vouched)
+            ignored = choose_background(stored, pixels, None if marks is None else listed, set(style_of), confirmed)
     codes = [code for code in found if code not in ignored]
     _check_count(stored, len(codes), 0)
     if not stored.is_colour:
@@ -70,7 +70,7 @@ def index_classes(
 
 
 def default_colour(index: int) -> str:
-    """Hues a golden angle apart, so that any number of classes stay distinct."""
+    """Return the colour of the class at `index`. Hues lie a golden angle apart, so that many stay distinct."""
     shade = hsv_to_rgb((0.6 + index * _GOLDEN_RATIO) % 1, (0.75, 0.5, 0.9)[index % 3], (0.85, 0.95, 0.6)[index % 3])
     return "#" + bytes(round(255 * part) for part in shade).hex()
 
@@ -91,7 +91,7 @@ def _styles_by_code(stored: LabelMap, styles: Mapping[int, ClassStyle]) -> dict[
 
 
 def _is_placeholder(style: ClassStyle) -> bool:
-    """Whether a style is still as `init` wrote it, which does not show that anyone means the class."""
+    """Return whether a style is still as `init` wrote it, which does not show that anyone means the class."""
     return bool(style.colour and style.name and style.name.removeprefix("class ").lstrip("-").isdigit())
 
 
@@ -109,7 +109,7 @@ def _codes_of(mark: int | str, stored: LabelMap, styles: Mapping[int, ClassStyle
 
 
 def _number_colours(stored: LabelMap, codes: list[int], styles: Mapping[int, ClassStyle]) -> dict[int, int]:
-    """A colour's class number is the one that `styles` gives it; without styles, colours are numbered from 1."""
+    """Return each colour's class number, as `styles` gives it. Without styles, colours are numbered from 1."""
     if not styles:
         return {code: number for number, code in enumerate(codes, start=1)}
     numbers = {int(style.colour[1:], 16): number for number, style in styles.items() if style.colour}

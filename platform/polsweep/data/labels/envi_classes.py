@@ -52,7 +52,7 @@ def _items(fields: Fields, key: str, separator: str) -> list[str]:
 
 
 def _check_length(fields: Fields, key: str, length: int, per_class: int) -> None:
-    """A missing entry, or a comma in a name, would shift all those after it."""
+    """Refuse a list of the wrong length, since a missing entry or a comma in a name shifts all those after it."""
     if length and "classes" in fields and length != per_class * fields.integer("classes"):
         raise InputError(
             f"{fields.file} has {fields.integer('classes')} classes, counting 0, but '{key}' has {length // per_class} "

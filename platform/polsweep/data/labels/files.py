@@ -69,7 +69,7 @@ def _place_beside(file: Path, format: str) -> Georeference | None:
 
 
 def _real_place(place: Georeference | None) -> Georeference | None:
-    """A GIS gives what is drawn over an image without a position a grid that merely counts pixels."""
+    """Return the position, or None for the grid that merely counts pixels, which a GIS gives to unplaced images."""
     if place and place.transform and not place.crs:
         across, _, west, _, down, _ = place.transform
         if across == 1 and abs(down) == 1 and abs(west) <= 1:
@@ -142,7 +142,7 @@ def _is_fill(numbers: np.ndarray) -> np.ndarray:
 
 
 def _from_samples(file: Path, samples: np.ndarray) -> LabelMap:
-    """From (H, W) numbers, or (H, W, n) grey or RGB samples with or without alpha."""
+    """Return the label map of (H, W) numbers, or of (H, W, n) grey or RGB samples with or without alpha."""
     if samples.ndim == 2:
         samples = samples[..., None]
     if (

@@ -13,12 +13,12 @@ from polsweep.errors import InputError
 MAX_CLASSES = 254
 UNLABELLED = -1
 BLANK = int(np.iinfo(np.int32).min)
-"""The code of pixels that are NaN or transparent."""
+"""This code marks the pixels that are NaN or transparent."""
 
 
 @dataclass(frozen=True)
 class LabelMap:
-    """`values` is integer (H, W), and holds codes: class numbers, or 0xRRGGBB where `is_colour`.
+    """A label map's integer (H, W) `values` are codes: class numbers, or 0xRRGGBB where `is_colour`.
 
     The labels of patches are (N,) or (N, H, W). `palette` and `names` are those that come with the data, by code.
     """

@@ -15,10 +15,10 @@ _NOISE_LEVELS = (2, 8, 24)
 _SOLID_SHARE = 0.6
 
 
-def check_crisp(stored: LabelMap, codes: list[int], places: np.ndarray, marks: set[int], vouched: set[int]) -> None:
+def check_crisp(stored: LabelMap, codes: list[int], places: np.ndarray, marks: set[int], confirmed: set[int]) -> None:
     """Refuse a map with false classes. `places` holds each pixel's index into `codes`.
 
-    Neither the `marks` for no label nor the classes that the user or the file has `vouched` for are false.
+    Neither the `marks` for no label nor the classes that the user or the file has `confirmed` are false.
     """
     if places.ndim < 2 or len(codes) < 3:
         return
@@ -27,7 +27,7 @@ def check_crisp(stored: LabelMap, codes: list[int], places: np.ndarray, marks: s
     own_share = neighbours.diagonal() / np.maximum(neighbours.sum(axis=1), 1)
     is_class = np.array([code not in marks for code in codes])
     is_solid = own_share >= _SOLID_SHARE
-    is_suspect = is_class & ~is_solid & np.array([code not in vouched for code in codes])
+    is_suspect = is_class & ~is_solid & np.array([code not in confirmed for code in codes])
     # A number between two others is common enough, and a colour exactly between two others is not.
     least = 1 if stored.is_colour else 3
 
@@ -80,7 +80,10 @@ def _count(places: np.ndarray, shades: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def _is_between(before: np.ndarray, shade: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """Whether each of (n, 3) shades mixes two others. Yellow, which keeps all of red and all of green, does not."""
+    """Return whether each of (n, 3) shades mixes two others.
+
+    Yellow, which keeps all of red and all of green, does not.
+    """
     low, high = np.minimum(before, after), np.maximum(before, after)
     is_inside = np.where(high - low > 64, (low < shade) & (shade < high), (low <= shade) & (shade <= high))
     return is_inside.all(axis=1)

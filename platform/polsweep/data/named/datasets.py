@@ -10,7 +10,7 @@ from polsweep.errors import InputError, suggest
 
 @dataclass(frozen=True)
 class Dataset:
-    """`scene`, `labels` and the keys of `checksums` (SHA-256) and `urls` are paths inside the data set's folder."""
+    """A data set's `scene`, `labels` and the keys of `checksums` (SHA-256) and `urls` are paths in its folder."""
 
     name: str
     description: str
@@ -19,11 +19,11 @@ class Dataset:
     scene: str
     labels: str | None = None
     classes: tuple[tuple[str, str], ...] = ()
-    """Name and colour of classes 1, 2, ..."""
+    """These are the name and colour of classes 1, 2, ..."""
     checksums: dict[str, str] = field(default_factory=dict)
     urls: dict[str, str] = field(default_factory=dict)
     shape: tuple[int, int] | None = None
-    """Of the files at `urls`, which have no header."""
+    """This is the size of the files at `urls`, which have no header."""
     how_to_get: str = ""
     labelled_window: tuple[slice, slice] | None = None
     labels_upside_down: bool = False
@@ -43,7 +43,7 @@ class Dataset:
             return hashlib.file_digest(stream, "sha256").hexdigest() == self.checksums[file]
 
     def verify(self) -> None:
-        """Refuses missing files, and files other than those that the name stands for."""
+        """Refuse missing files, and files other than those that the name stands for."""
         for file in [self.scene, *self.checksums]:
             if not (self.folder / file).exists():
                 raise InputError(

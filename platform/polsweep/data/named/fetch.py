@@ -1,4 +1,4 @@
-"""Downloads a named data set. This is the only code in polsweep that reaches the network."""
+"""Downloads a named data set. Nothing else in polsweep.data reaches the network."""
 
 from collections.abc import Callable
 
@@ -11,7 +11,7 @@ _TIMEOUT_SECONDS = 60
 
 
 def fetch(dataset: Dataset, announce: Callable[[str], None] = print) -> None:
-    """Downloads the files that are missing, checking each one. A file that is already there is never replaced."""
+    """Download the files that are missing, checking each one. A file that is already there is never replaced."""
     for file, url in dataset.urls.items():
         target = dataset.folder / file
         if target.exists():

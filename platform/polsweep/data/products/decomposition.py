@@ -49,7 +49,7 @@ def decompose(
     symmetric_cutoff: float = 45.0,
     progress: Progress = iter,
 ) -> Path:
-    """Writes one of 'h-a-alpha', 'pauli', 'krogager' and 'cameron' to the GeoTIFF `path`. Returns the PNG's path."""
+    """Write 'h-a-alpha', 'pauli', 'krogager' or 'cameron' to the GeoTIFF `path`, and return the PNG's path."""
     if method not in _LAYOUTS:
         raise InputError(f"There is no decomposition named '{method}'. {suggest(method, _LAYOUTS)}")
     is_averaged = averaging.multilook != (1, 1) or averaging.filter_radius > 0

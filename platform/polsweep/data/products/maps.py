@@ -15,16 +15,17 @@ from rasterio.windows import Window as RasterWindow
 
 from polsweep.data.geometry.georeference import Georeference
 from polsweep.data.labels import LabelClass
-from polsweep.data.products.outputs import SOFTWARE, check_replaceable
+from polsweep.data.products.outputs import check_replaceable
 from polsweep.data.products.quicklook import ClassPicture, Composite, rgba, shown_amplitudes
 from polsweep.data.readers.geotiff import allowing_no_grid, bounded_cache
+from polsweep.data.readers.own_files import SOFTWARE
 from polsweep.data.readers.per_channel import TIFF_SUFFIXES
 from polsweep.data.scene import Scene, Window
 from polsweep.errors import InputError
 from polsweep.support.storage import replacing
 
 Progress = Callable[[list[Window]], Iterable[Window]]
-"""Wraps the tiles of a scene, to show how far the work has come."""
+"""Such a function wraps the tiles of a scene, to show how far the work has come."""
 
 # Three amplitudes come as odd bounce, even bounce and the rest, and are shown in that order as:
 _AMPLITUDE_COLOURS = [ColorInterp.blue, ColorInterp.red, ColorInterp.green]
@@ -32,9 +33,10 @@ _AMPLITUDE_COLOURS = [ColorInterp.blue, ColorInterp.red, ColorInterp.green]
 
 @dataclass(frozen=True)
 class MapLayout:
-    """With `classes`, the band `class_band` holds their numbers; with a `basis`, the bands are its channels.
+    """A layout says what a map's bands hold.
 
-    With neither, there are three bands of amplitudes.
+    With `classes`, the band `class_band` holds their numbers. With a `basis`, the bands are its channels. With neither,
+    there are three bands of amplitudes.
     """
 
     bands: tuple[str, ...]
@@ -54,7 +56,7 @@ def write_map(
     progress: Progress = iter,
     tile_shape: tuple[int, int] | None = None,
 ) -> Path:
-    """Writes `compute`'s (bands, h, w) values for each tile of `scene`. Returns the path of the PNG."""
+    """Write `compute`'s (bands, h, w) values for each tile of `scene`, and return the path of the PNG."""
     if path.suffix.lower() not in TIFF_SUFFIXES:
         raise InputError(f"{path} must end in .tif: the map is a GeoTIFF, and a PNG is written beside it.")
     picture_path = path.with_suffix(".png")
@@ -86,7 +88,7 @@ def write_map(
 
 
 def _check_complete(path: Path) -> None:
-    """GDAL writes its last blocks on closing, and does not raise if that fails."""
+    """Raise if a block is missing. GDAL writes its last blocks on closing, and does not raise if that fails."""
     size = path.stat().st_size
     with allowing_no_grid(), rasterio.open(path.absolute()) as raster:
         for (row, column), _ in raster.block_windows(1):

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
-from polsweep.data.products.outputs import SOFTWARE
+from polsweep.data.readers.own_files import SOFTWARE
 from polsweep.data.scene import Window
 from polsweep.support.storage import replacing
 
@@ -17,14 +17,14 @@ _WHITE_PERCENTILE = 98
 
 
 class Composite:
-    """An RGB picture of three powers, averaged over blocks if the scene is large. No data is transparent."""
+    """This RGB picture shows three powers, averaged over blocks if the scene is large. No data is transparent."""
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self._step, reduced = _reduction(shape, MAX_COMPOSITE_SIDE)
         self._sums = np.zeros((*reduced, 4), np.float32)  # The fourth counts valid pixels.
 
     def add(self, window: Window, powers: np.ndarray) -> None:
-        """`powers` is real (h, w, 3): red, green and blue, NaN for no data."""
+        """Add a window of real (h, w, 3) `powers`: red, green and blue, with NaN for no data."""
         valid = np.isfinite(powers).all(axis=-1, keepdims=True)
         sums = np.concatenate([np.where(valid, powers, 0), valid], axis=-1, dtype=np.float32)
         for axis, span in enumerate(window):
@@ -34,7 +34,7 @@ class Composite:
         self._sums[top : top + sums.shape[0], left : left + sums.shape[1]] += sums
 
     def save(self, path: Path) -> None:
-        """Shows amplitudes, each channel scaled on its own, since cross-polar returns are far weaker."""
+        """Write the amplitudes as a PNG. Each channel is scaled on its own, since cross-polar ones are far weaker."""
         counts = self._sums[..., 3:]
         valid = counts[..., 0] > 0
         amplitudes = np.sqrt(self._sums[..., :3].clip(min=0) / counts.clip(min=1))
@@ -46,7 +46,7 @@ class Composite:
 
 
 class ClassPicture:
-    """A picture of class numbers, of every n-th pixel if the scene is large. Numbers without a colour are clear."""
+    """This picture shows class numbers, of every n-th pixel in a large scene. Those without a colour are clear."""
 
     def __init__(self, shape: tuple[int, int], colours: Mapping[int, str], blank: int) -> None:
         self._step, reduced = _reduction(shape, MAX_CLASS_PICTURE_SIDE)
@@ -89,7 +89,7 @@ def _save(image: Image.Image, path: Path) -> None:
 
 
 def shown_amplitudes(values: np.ndarray, basis: str) -> np.ndarray:
-    """Real (h, w, 3) from complex (h, w, channels): Pauli's amplitudes or, short of quad-pol, the channels' own."""
+    """Return real (h, w, 3) amplitudes of complex (h, w, channels): Pauli's for quad-pol, else the channels' own."""
     if basis == "S2" and values.shape[-1] == 4:
         hh, hv, vh, vv = np.moveaxis(values, -1, 0)
         return abs(np.dstack([hh + vv, hh - vv, hv + vh]))
@@ -98,8 +98,7 @@ def shown_amplitudes(values: np.ndarray, basis: str) -> np.ndarray:
 
 
 def composite(amplitudes: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
-    """Uint8 RGB from (..., 3) amplitudes of odd bounce, even bounce and the rest, scaled to suit those of `like`."""
+    """Return uint8 RGB for (..., 3) amplitudes of odd bounce, even bounce and the rest, scaled to suit `like`."""
     white = np.nanpercentile((amplitudes if like is None else like).reshape(-1, 3), 98, axis=0)
-    return (255 * np.nan_to_num(amplitudes / np.maximum(white, 1e-2 * white.max())).clip(0, 1))[..., [1, 2, 0]].astype(
-        np.uint8
-    )
+    shares = np.nan_to_num(amplitudes / np.maximum(white, 1e-2 * white.max())).clip(0, 1)
+    return (255 * shares)[..., [1, 2, 0]].astype(np.uint8)

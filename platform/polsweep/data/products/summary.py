@@ -24,7 +24,7 @@ from polsweep.polarimetry.bases import CHANNELS
 
 
 def summarise(source: SceneSource, quicklook: Path | None = None, progress: Progress = iter) -> dict[str, Any]:
-    """The facts of whatever `source` names. Only a scene gets a quick-look."""
+    """Return the facts of whatever `source` names. Only a scene gets a quick-look."""
     if source.name and DATASETS[source.name].is_collection:
         return _summarise_collection(open_named_collection(source.name, source.unlabelled))
     if source.path and is_collection(source.path):
@@ -33,7 +33,7 @@ def summarise(source: SceneSource, quicklook: Path | None = None, progress: Prog
 
 
 def _summarise_scene(opened: OpenedSource, quicklook: Path | None, progress: Progress) -> dict[str, Any]:
-    """Reads every pixel once. Sizes and counts are those after the crop and multilooking."""
+    """Read every pixel once, and return the sizes and counts after the crop and multilooking."""
     source, scene = opened.source, opened.scene
     if source.multilook != (1, 1):
         scene = multilooked(as_matrices(scene), *source.multilook)
@@ -86,7 +86,7 @@ def _summarise_collection(collection: PatchCollection) -> dict[str, Any]:
 
 
 def format_summary(facts: dict[str, Any]) -> str:
-    """The facts of either kind, for a terminal."""
+    """Return the facts of a scene or a collection as text for a terminal."""
     size = f"{facts['height']} rows × {facts['width']} columns"
     rows = {
         "Format": facts["format"],
@@ -117,7 +117,7 @@ def format_summary(facts: dict[str, Any]) -> str:
 
 
 def _display_powers(scene: Scene, values: np.ndarray) -> np.ndarray:
-    """Red, green and blue: Pauli's T22, T33, T11 for quad-pol; co-, cross- and co-polar power otherwise."""
+    """Return red, green and blue: Pauli's T22, T33, T11 for quad-pol, and else co-, cross- and co-polar power."""
     if scene.polarisations == 4:
         return as_matrices(Scene.from_array(values, scene.basis)).read()[..., [1, 2, 0]].real
     shown = values[..., [0, scene.polarisations - 1, 0]]

@@ -9,6 +9,7 @@ import numpy as np
 
 from polsweep.data.readers.assembly import assemble
 from polsweep.data.readers.channels import BAND_HELP, Channel, named_bands, recognise
+from polsweep.data.readers.format import Format
 from polsweep.data.readers.planes import Plane
 from polsweep.data.readers.stored_arrays import StoredArray, choose_array, stored_arrays
 from polsweep.data.scene import Scene
@@ -47,7 +48,7 @@ def open_arrays(file: Path, bands: Sequence[str] | None, variable: str | None) -
 
 
 def plane_of(array: StoredArray, file: Path, at: tuple[int, ...] = (), is_last: bool = True) -> Plane:
-    """The image at index `at` of the array's last axes, or of its first."""
+    """Return the image at index `at` of the array's last axes, or of its first."""
     height, width = array.shape[:2] if is_last else array.shape[-2:]
 
     def read(rows: slice, columns: slice) -> np.ndarray:
@@ -74,7 +75,7 @@ def _matrix_planes(
 
 
 def _matrix_name(size: int, variable: str, file: Path, bands: Sequence[str] | None) -> str:
-    """From `bands`, or else from a variable or file named like `T`, `T6HomoArea` or `tsukuba_c3`."""
+    """Return the kind of matrix, from `bands` or from a variable or file named like `T` or `tsukuba_c3`."""
     possible = [name for name in _MATRICES if name[1] == str(size)]
     if bands:
         hints = ["".join(bands).upper()]
@@ -94,7 +95,7 @@ def _matrix_name(size: int, variable: str, file: Path, bands: Sequence[str] | No
 
 
 def _check_hermitian(upper: Plane, lower: Plane) -> None:
-    """A lower triangle of zeros passes, since only the upper one is read."""
+    """Refuse matrices that are not Hermitian. A lower triangle of zeros passes, since only the upper one is read."""
     rows, columns = (slice(length // 2, min(length // 2 + _SAMPLE_SIDE, length)) for length in upper.shape)
     above, below = np.nan_to_num(upper.read(rows, columns)), np.nan_to_num(lower.read(rows, columns))
     if below.any() and np.abs(above - below.conj()).sum() > 1e-3 * np.abs(above).sum():
@@ -102,3 +103,6 @@ def _check_hermitian(upper: Plane, lower: Plane) -> None:
             f"The matrices in {upper.file} are not Hermitian, so they are no covariance or coherency matrices. "
             "Check the order of the axes; for scattering matrices, set 'bands' (--bands) to S2."
         )
+
+
+MATLAB = Format(name="MATLAB", open=open_arrays, suffixes=(".mat",), keys=("bands", "variable"), is_general=True)

@@ -115,5 +115,7 @@ def _element_reader(name: str, planes: dict[Channel, Plane], basis: Basis, where
             f"{name} in {whole.file} is real, so it has no phase. polsweep needs complex data: "
             "a single-look complex product, or a whole covariance or coherency matrix."
         )
-    missing = f"{name}_imag" if real else f"{name}_real" if imaginary else name
+    missing = name
+    if real or imaginary:
+        missing += "_imag" if real else "_real"
     raise InputError(f"{where} lacks {missing}, which its {basis} matrix needs. Copy or export the scene again.")

@@ -10,6 +10,7 @@ import numpy as np
 from polsweep.data.geometry.georeference import WGS84, ControlPoint, Georeference, spread_indices
 from polsweep.data.readers.assembly import assemble
 from polsweep.data.readers.channels import Channel
+from polsweep.data.readers.format import Format
 from polsweep.data.readers.planes import Plane, files_in, find_file, raw_plane, reading
 from polsweep.data.scene import Scene
 from polsweep.errors import InputError
@@ -28,7 +29,7 @@ _MAX_LEADER_RECORDS = 64
 
 
 def open_ceos(file: Path) -> Scene:
-    """`file` is any file of the product."""
+    """Open the product to which `file` belongs."""
     product, images = _images_of(file)
     planes = {name: _image_plane(path) for name, path in images.items()}
     if re.search(r"-\w\wQ[LR]1\.1", product) and (missing := sorted({"HH", "HV", "VH", "VV"} - set(images))):
@@ -64,7 +65,7 @@ def _images_of(file: Path) -> tuple[str, dict[str, Path]]:
 
 
 def calibration_factor(leader: Path) -> float:
-    """In dB. The records before the radiometric one vary by product, so they are walked."""
+    """Return the calibration factor in dB. The records before it vary by product, so they are walked."""
     with reading(leader, "a CEOS leader file"), leader.open("rb") as stream:
         start = 0
         for _ in range(_MAX_LEADER_RECORDS):
@@ -108,3 +109,18 @@ def _control_points(plane: Plane) -> Georeference | None:
                 points.append(ControlPoint(row + 0.5, column, x, y))
     points = [point for point in points if point.x or point.y]
     return Georeference(WGS84, points=tuple(points)) if points else None
+
+
+def _products_in(folder: Path) -> list[Path]:
+    """Return one image file of each product or beam."""
+    matches = {path: match for path in files_in(folder) if (match := CEOS_FILE.fullmatch(path.name))}
+    images = {match["product"].upper(): path for path, match in matches.items() if match["polarisation"]}
+    return list(images.values())
+
+
+CEOS = Format(
+    name="ALOS-2 CEOS",
+    open=open_ceos,
+    recognises=lambda path: path.is_file() and bool(CEOS_FILE.fullmatch(path.name)),
+    find=_products_in,
+)

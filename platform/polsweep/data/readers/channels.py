@@ -35,7 +35,7 @@ Holder = TypeVar("Holder")
 
 
 class Channel(NamedTuple):
-    """An element such as HH, T12 or HHHV, and which part of it a band holds.
+    """A channel is an element such as HH, T12 or HHHV, and the part of it that a band holds.
 
     `part` is '' for the whole, 'real' or 'imag', 'amplitude' or 'intensity', or one of `PHASE_PARTS`. `tag` is a
     polarisation that stands in the name of a matrix element, as in `C11_VV`.
@@ -50,21 +50,21 @@ class Channel(NamedTuple):
 
     @property
     def family(self) -> str:
-        """The kind of matrix that the element belongs to: 'S2', 'T', 'C' or 'products'."""
+        """Return the kind of matrix that the element belongs to: 'S2', 'T', 'C' or 'products'."""
         if self.element in _POLARISATIONS:
             return "S2"
         return "products" if len(self.element) == 4 else self.element[0]
 
     @property
     def is_power(self) -> bool:
-        """Whether the element lies on the diagonal of a covariance or coherency matrix, and so is real."""
+        """Return whether the element lies on the diagonal of a covariance or coherency matrix, and so is real."""
         if self.family == "products":
             return self.element[:2] == self.element[2:]
         return self.family != "S2" and self.element[1] == self.element[2]
 
     @property
     def is_polar(self) -> bool:
-        """Whether the band holds a magnitude or a phase."""
+        """Return whether the band holds a magnitude or a phase."""
         return self.part not in ("", "real", "imag")
 
 

@@ -8,13 +8,17 @@ from polsweep.data.geometry.georeference import WGS84, ControlPoint, Georeferenc
 from polsweep.data.readers.assembly import assemble
 from polsweep.data.readers.channels import without_derived
 from polsweep.data.readers.envi import Header
+from polsweep.data.readers.format import Format
 from polsweep.data.readers.planes import Plane, find_file, reading
+from polsweep.data.readers.polsarpro import is_element_file
 from polsweep.data.readers.snap import bands_of, with_stated_pair
 from polsweep.data.scene import Scene
 from polsweep.errors import InputError
 
 
-def open_dimap(file: Path) -> Scene:
+def open_dimap(path: Path) -> Scene:
+    """Open the product whose .dim file or .data folder is `path`."""
+    file = _document_of(path) or path
     with reading(file, "a BEAM-DIMAP document"):
         document = parse(file).getroot()
         shape = (
@@ -53,7 +57,7 @@ def _linked_plane(document_file: Path, link: str) -> Plane:
 
 
 def _georeference(document: Element, file: Path) -> Georeference | None:
-    """From the .dim: SNAP's ENVI headers can give the pixel's width as its height too."""
+    """Return the position in the .dim file. SNAP's ENVI headers can give the pixel's width as its height too."""
     with reading(file, "a BEAM-DIMAP document"):
         if matrix := document.findtext("Geoposition/IMAGE_TO_MODEL_TRANSFORM"):
             a, d, b, e, c, f = map(float, matrix.split(","))  # Java lists an affine transform column by column.
@@ -81,3 +85,16 @@ def _tie_points(document: Element, file: Path) -> Georeference | None:
         for row, column in product(*map(spread_indices, x.shape))
     ]
     return Georeference(WGS84, points=tuple(points))
+
+
+def _document_of(path: Path) -> Path | None:
+    """Return the .dim file that belongs to a .data folder, or to a band or header in such a folder."""
+    if path.is_file() and not (is_element_file(path) or path.suffix.lower() == ".hdr"):
+        return None
+    folder = path if path.is_dir() else path.parent
+    if folder.suffix == ".data" and folder.with_suffix(".dim").is_file():
+        return folder.with_suffix(".dim")
+    return None
+
+
+DIMAP = Format(name="BEAM-DIMAP", open=open_dimap, suffixes=(".dim",), recognises=lambda path: bool(_document_of(path)))

@@ -53,7 +53,7 @@ class Header:
                     f"{fields.file} has '{key} = {fields.text(key)}'. polsweep reads ENVI files with one band of "
                     "numbers each, in byte order 0 or 1; convert others to GeoTIFF."
                 )
-        dtype = np.dtype("<>"[order] + _DATA_TYPES[data_type])
+        dtype = np.dtype((">" if order == 1 else "<") + _DATA_TYPES[data_type])
         return raw_plane(data_file, self.shape, dtype, fields.file.name, fields.integer("header offset", 0))
 
     def map_entries(self) -> tuple[str, ...]:

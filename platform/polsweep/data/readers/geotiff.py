@@ -27,17 +27,17 @@ _CACHE_BYTES = 256 * 2**20
 
 
 def bounded_cache() -> rasterio.Env:
-    """For a pass over a whole scene: by default GDAL keeps blocks until they fill 5% of the machine's memory."""
+    """Return a context for a pass over a whole scene. By default GDAL caches up to 5% of the machine's memory."""
     return rasterio.Env(GDAL_CACHEMAX=_CACHE_BYTES)
 
 
 def allowing_no_grid() -> AbstractContextManager[object]:
-    """Scenes in radar geometry have no map grid, which rasterio would warn of."""
+    """Return a context in which rasterio does not warn of scenes in radar geometry, which have no map grid."""
     return warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning)
 
 
 def open_raster(file: Path, driver: str = "GTiff") -> DatasetReader:
-    """Naming the driver keeps a file that only claims to be a TIFF from making GDAL open other files or URLs."""
+    """Open a raster with one driver, so that a file that only claims to be a TIFF opens no other files or URLs."""
     log, complaints = logging.getLogger("rasterio._env"), BufferingHandler(capacity=10**6)
     log.addHandler(complaints)
     with reading(file, "a GeoTIFF" if driver == "GTiff" else driver), allowing_no_grid():
@@ -69,7 +69,7 @@ class GeoTiff:
 
 
 def holds_several_channels(file: Path) -> bool:
-    """Whether a file has more than the one complex band, or the two real ones, that a channel takes."""
+    """Return whether a file has more than the one complex band, or the two real ones, that a channel takes."""
     with open_raster(file) as raster:
         described = {channel.element for text in raster.descriptions if (channel := recognise(text or ""))}
         if described:
@@ -78,7 +78,7 @@ def holds_several_channels(file: Path) -> bool:
 
 
 def read_geotiff(file: Path, bands: Sequence[str] | None) -> GeoTiff:
-    """Bands are named by `bands`, by their descriptions, by SNAP's document, or else by the file's name."""
+    """Return a file's planes, named by `bands`, their descriptions, SNAP's document, or else the file's name."""
     raster, document = open_raster(file), embedded_document(file)
     planes = [_plane(raster, file, index) for index in raster.indexes]
     described = [recognise(description or "") for description in raster.descriptions]
@@ -128,7 +128,7 @@ def _plane(raster: DatasetReader, file: Path, index: int) -> Plane:
 
 
 def _check_signed(plane: Plane) -> None:
-    """Two unnamed bands could also be amplitude and phase, or decibels; I and Q each take both signs."""
+    """Refuse a band that has one sign only, and so is an amplitude or in decibels. I and Q take both signs."""
     height, width = plane.shape
     sample = plane.read(slice(height // 2, min(height // 2 + _SAMPLE_SIDE, height)), slice(0, width))
     if (sample > 0).any() != (sample < 0).any():

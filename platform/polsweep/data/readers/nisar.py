@@ -9,12 +9,12 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from polsweep.data.geometry.georeference import ControlPoint, Georeference, spread_indices
 from polsweep.data.readers.assembly import assemble
 from polsweep.data.readers.channels import Channel
+from polsweep.data.readers.format import Format
 from polsweep.data.readers.planes import Plane, as_numbers, is_complex_dtype, reading
 from polsweep.data.scene import Scene
 from polsweep.errors import InputError, suggest
@@ -25,8 +25,10 @@ _CUBE_LAYERS = ("coordinateX", "coordinateY", "zeroDopplerTime", "slantRange", "
 _OUTSIDE_SWATH = 255
 
 
-def open_nisar(file: Path, frequency: str | None) -> Scene:
-    """`frequency` is frequencyA or frequencyB; by default the first that holds an image."""
+def open_nisar(file: Path, variable: str | None) -> Scene:
+    """Open the frequency that `variable` names (frequencyA or frequencyB), or else the first that holds an image."""
+    import h5py
+
     with reading(file, "a NISAR product"):
         root = h5py.File(file)
         paths = {f"science/{band}SAR/{path}": kind for band in "LS" for path, kind in _PRODUCTS.items()}
@@ -37,9 +39,9 @@ def open_nisar(file: Path, frequency: str | None) -> Scene:
         frequencies = [name for name, group in groups.items() if _images_in(group)]
         if not frequencies:
             raise InputError(f"{file} holds no image under {path}. Download it again, with its polarisations.")
-        if frequency and frequency not in frequencies:
-            raise InputError(f"{file} has no '{frequency}'. {suggest(frequency, frequencies)}")
-        return _open_frequency(groups[frequency or frequencies[0]], paths[path], file)
+        if variable and variable not in frequencies:
+            raise InputError(f"{file} has no '{variable}'. {suggest(variable, frequencies)}")
+        return _open_frequency(groups[variable or frequencies[0]], paths[path], file)
 
 
 def _images_in(group: Any) -> list[str]:
@@ -90,7 +92,7 @@ def _map_grid(group: Any, shape: tuple[int, int]) -> Georeference | None:
 
 
 def _control_points(group: Any, shape: tuple[int, int]) -> Georeference | None:
-    """From the layer of the geolocation cube that is nearest the ellipsoid, so relief is not corrected."""
+    """Return points of the geolocation cube's layer that is nearest the ellipsoid, so relief is not corrected."""
     swaths = group.parent
     cube = swaths.parent.get("metadata/geolocationGrid", {})
     times, ranges = _axis(swaths, "zeroDopplerTime", shape[0]), _axis(group, "slantRange", shape[1])
@@ -109,3 +111,6 @@ def _control_points(group: Any, shape: tuple[int, int]) -> Georeference | None:
         if np.isfinite(x[row, column] + y[row, column])
     ]
     return Georeference(f"EPSG:{int(cube['epsg'][()])}", points=tuple(points)) if points else None
+
+
+NISAR = Format(name="NISAR", open=open_nisar, suffixes=(".h5", ".hdf5"), keys=("variable",))

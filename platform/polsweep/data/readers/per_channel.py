@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from polsweep.data.geometry.grids import require_one_grid
-from polsweep.data.products.outputs import is_own_output
-from polsweep.data.readers.arrays import plane_of
+from polsweep.data.readers.arrays import open_arrays, plane_of
 from polsweep.data.readers.assembly import assemble
 from polsweep.data.readers.channels import BAND_HELP, Channel, other_words, recognise, without_derived
+from polsweep.data.readers.format import Format
+from polsweep.data.readers.own_files import is_own_output
 from polsweep.data.readers.planes import files_in
 from polsweep.data.readers.snap import with_stated_pair
 from polsweep.data.readers.stored_arrays import npy_array
@@ -48,7 +49,7 @@ def open_channel_folder(folder: Path) -> Scene:
 
 
 def open_with_siblings(file: Path, bands: Sequence[str] | None) -> Scene:
-    """A file of one channel brings along those that hold other channels of its matrix, and are named like it."""
+    """Open a file. If it holds one channel, the files named like it that hold the others are opened too."""
     channel = recognise(file.stem)
     if channel is None or bands or _is_stack(file):
         return _open_files([file], file, bands)
@@ -63,12 +64,15 @@ def open_with_siblings(file: Path, bands: Sequence[str] | None) -> Scene:
 
 
 def _scene_words(file: Path) -> list[str]:
-    """Sentinel-1 ends each polarisation's file with a number of its own. In other names it may count tiles."""
+    """Return the words of a name that all files of its scene share.
+
+    Sentinel-1 ends each polarisation's file with a number of its own. In other names it may count tiles.
+    """
     return other_words(_IMAGE_NUMBER.sub("", file.stem) if _SENTINEL_1.match(file.name) else file.stem)
 
 
 def _is_stack(file: Path) -> bool:
-    """Whether a file holds more than one channel, whatever its name says."""
+    """Return whether a file holds more than one channel, whatever its name says."""
     if file.suffix.lower() not in TIFF_SUFFIXES:
         return len(npy_array(file).shape) > 2
     from polsweep.data.readers.geotiff import holds_several_channels
@@ -103,3 +107,19 @@ def _open_arrays(files: list[Path], where: Path) -> Scene:
         if channel := recognise(file.stem):
             planes.append((channel, plane_of(array, file)))
     return assemble(planes, where, "NumPy")
+
+
+def _open_npy(file: Path, bands: Sequence[str] | None) -> Scene:
+    if recognise(file.stem) and not bands:
+        return open_with_siblings(file, None)
+    return open_arrays(file, bands, None)
+
+
+GEOTIFF = Format(name="GeoTIFF", open=open_with_siblings, suffixes=TIFF_SUFFIXES, keys=("bands",), is_general=True)
+NUMPY = Format(name="NumPy", open=_open_npy, suffixes=(".npy",), keys=("bands",), is_general=True)
+CHANNEL_FOLDER = Format(
+    name="folders with a GeoTIFF or .npy file per channel",
+    open=open_channel_folder,
+    recognises=lambda path: path.is_dir() and bool(channel_files(path)),
+    is_general=True,
+)

@@ -13,7 +13,7 @@ from polsweep.errors import InputError
 
 @dataclass(frozen=True)
 class Plane:
-    """`read` gives the real or complex values in a window."""
+    """A plane is one image in a file. `read` takes slices of rows and columns, and returns their values."""
 
     file: Path
     shape: tuple[int, int]
@@ -27,7 +27,10 @@ class Plane:
         return self if (gain, offset) == (1, 0) else self.mapped(lambda values: values * gain + offset)
 
     def without(self, fill: float | None) -> Self:
-        """Turns a declared no-data value into NaN. Zero is left: it means no data only where all channels are zero."""
+        """Return the plane with NaN for a no-data value.
+
+        Zero is left: it means no data only where all channels are zero.
+        """
         if not fill or np.isnan(fill):
             return self
         return self.mapped(lambda values: np.where(values == fill, np.nan, values))
@@ -35,7 +38,7 @@ class Plane:
 
 @contextmanager
 def reading(file: Path, what: str) -> Iterator[None]:
-    """Reports by name a file on which a library fails; each has many exception types for a damaged file."""
+    """Report by name a file on which a library fails. Each library has many exception types for a damaged file."""
     try:
         yield
     except (InputError, MemoryError):
@@ -53,7 +56,7 @@ def require_file(path: Path) -> None:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """A folder's files, without hidden ones such as the `._` twins that macOS leaves in archives."""
+    """Return a folder's files, without hidden ones such as the `._` twins that macOS leaves in archives."""
     return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.is_file())
 
 
@@ -62,7 +65,7 @@ def folders_in(folder: Path) -> list[Path]:
 
 
 def find_file(path: Path) -> Path:
-    """The file that another one names, whatever its letter case."""
+    """Return the file that another one names, whatever its letter case."""
     beside = files_in(path.parent) if path.parent.is_dir() and not path.exists() else []
     path = next((other for other in beside if other.name.lower() == path.name.lower()), path)
     require_file(path)
@@ -81,7 +84,7 @@ def require_one_size(planes: list[Plane]) -> None:
 def raw_plane(
     file: Path, shape: tuple[int, int], dtype: np.dtype, described_by: str, offset: int = 0, row_prefix: int = 0
 ) -> Plane:
-    """Rows of samples after `offset` bytes, each row led by `row_prefix` bytes. The file's size must be exact."""
+    """Return the plane whose rows follow `offset` bytes, each led by `row_prefix` bytes. The size must be exact."""
     height, width = shape
     if min(shape) < 1:
         raise InputError(f"{described_by} gives {file} a size of {height} × {width}. Correct it.")
@@ -105,12 +108,12 @@ def raw_plane(
 
 
 def is_complex_dtype(dtype: np.dtype) -> bool:
-    """True also for HDF5's pairs of fields, as in NISAR (`r`, `i`) and MATLAB (`real`, `imag`)."""
+    """Return whether a type is complex, or a pair of fields as in NISAR (`r`, `i`) and MATLAB (`real`, `imag`)."""
     return dtype.kind == "c" or dtype.names in (("r", "i"), ("real", "imag"))
 
 
 def as_numbers(values: Any) -> np.ndarray:
-    """Joins pairs of fields into complex numbers."""
+    """Return the values, with pairs of fields joined into complex numbers."""
     if values.dtype.names is None:
         return values
     real, imaginary = values.dtype.names

@@ -10,6 +10,7 @@ from polsweep.data.geometry.grids import require_one_grid
 from polsweep.data.readers.assembly import assemble
 from polsweep.data.readers.channels import Channel, recognise
 from polsweep.data.readers.envi import Header
+from polsweep.data.readers.format import Format
 from polsweep.data.readers.planes import Plane, files_in, raw_plane
 from polsweep.data.readers.text import Fields, read_text
 from polsweep.data.scene import Scene, no_georeference
@@ -27,7 +28,20 @@ def is_element_file(path: Path) -> bool:
     return _ELEMENT_FILE.fullmatch(path.name) is not None
 
 
-def open_polsarpro(folder: Path) -> Scene:
+def is_polsarpro_folder(folder: Path) -> bool:
+    return any(map(is_element_file, files_in(folder)))
+
+
+def _belongs_to_a_scene(path: Path) -> bool:
+    if path.is_dir():
+        return is_polsarpro_folder(path)
+    is_header = path.suffix.lower() == ".hdr" or path.name.lower() == "config.txt"
+    return (is_element_file(path) or is_header) and is_polsarpro_folder(path.parent)
+
+
+def open_polsarpro(given: Path) -> Scene:
+    """Open a PolSARpro folder, given the folder or one of its files."""
+    folder = given if given.is_dir() else given.parent
     files = {path.name.lower(): path for path in files_in(folder)}
     stored = [
         (channel, path) for path in files_in(folder) if is_element_file(path) and (channel := recognise(path.stem))
@@ -65,7 +79,7 @@ def open_polsarpro(folder: Path) -> Scene:
 
 
 def _check_grids(headers: list[Header], shape: tuple[int, int]) -> None:
-    """The elements and the mask must lie on one grid. Headers that spell it alike need not be parsed."""
+    """Refuse elements and a mask that lie on different grids. Headers that spell it alike need not be parsed."""
     spellings = {header.map_entries(): header for header in reversed(headers) if "map info" in header.fields}
     if len(spellings) > 1:
         places = {header.fields.file: place for header in spellings.values() if (place := header.georeference())}
@@ -79,7 +93,7 @@ def _header_file(path: Path, files: dict[str, Path]) -> Path | None:
 
 
 def _read_config(file: Path) -> Fields:
-    """Each name is followed by its value; taking every pair of neighbours skips rules, blank lines and titles."""
+    """Read config.txt, where a value follows its name. Taking all pairs of neighbours skips rules and titles."""
     return Fields(file, pairwise(re.findall(r"[^\s=:]+", read_text(file))))
 
 
@@ -122,7 +136,7 @@ def _refuse_lone_headers(files: dict[str, Path]) -> None:
 
 
 def _refuse_missing_channels(folder: Path, config: Fields | None, elements: set[str]) -> None:
-    """Without this, a quad-pol S2 folder that lost files would pass for dual-pol or reciprocal, and a T3 for T2."""
+    """Refuse a quad-pol folder that lost files. An S2 would pass for dual-pol or reciprocal, and a T3 for T2."""
     missing = sorted(set(CHANNELS["S2"]) - elements)
     is_full = config is not None and "PolarType" in config and config.text("PolarType").lower() == "full"
     if is_full and 0 < len(missing) < 4:
@@ -136,7 +150,7 @@ def _refuse_missing_channels(folder: Path, config: Fields | None, elements: set[
 
 
 def _exponent_spread(planes: list[tuple[Channel, Plane]]) -> float:
-    """Tells the byte order of files without a header: swapped floats have exponents that are scattered or extreme."""
+    """Return how extreme the floats' exponents are, which tells the byte order of files without a header."""
     exponents = []
     for _, plane in planes:
         height, width = plane.shape
@@ -146,3 +160,6 @@ def _exponent_spread(planes: list[tuple[Channel, Plane]]) -> float:
             exponents.append(((bits[bits << 1 != 0] >> 23) & 0xFF).astype(np.int32) - 127)
     # Clipped, so that a NaN weighs the same in either order, however much of the scene it fills.
     return float(np.square(np.concatenate(exponents).clip(max=127)).sum())
+
+
+POLSARPRO = Format(name="PolSARpro folders", open=open_polsarpro, recognises=_belongs_to_a_scene)

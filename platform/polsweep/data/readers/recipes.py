@@ -17,7 +17,7 @@ _COPOLAR_FIRST = ("HH", "VV", "HV", "VH")
 
 @dataclass(frozen=True)
 class Recipe:
-    """`compute` turns the images of the stored `elements` into one image for each of the `channels`."""
+    """A recipe's `compute` turns the images of the stored `elements` into one image for each of the `channels`."""
 
     basis: Basis
     channels: tuple[str, ...]
@@ -60,16 +60,17 @@ def _of_scattering(elements: set[str]) -> Recipe:
 
 
 def _t2_to_c2(stored: Elements) -> list[np.ndarray]:
-    """T2 is the coherency of the vector (HH + VV, HH − VV) / √2, and the result the covariance of (HH, VV)."""
+    """Return the covariance of (HH, VV), given T2, the coherency of the vector (HH + VV, HH − VV) / √2."""
     t11, t22, t12 = stored["T11"].astype(np.float64), stored["T22"], stored["T12"]
     mean = (t11 + t22) / 2
     return [mean + t12.real, mean - t12.real, (t11 - t22) / 2 - 1j * t12.imag]
 
 
 def _of_products(terms: Collection[str], where: Path) -> Recipe:
-    """Products such as HHHV = ⟨HH·conj(HV)⟩ give the C3 of (HH, √2·X, VV), or a C2 with the co-polar channel first.
+    """Return the recipe for cross products such as HHHV = ⟨HH·conj(HV)⟩.
 
-    X is the mean of the cross-polar channels at hand.
+    They give the C3 of (HH, √2·X, VV), where X is the mean of the cross-polar channels at hand, or a C2 with the
+    co-polar channel first.
     """
     measured = [name for name in _COPOLAR_FIRST if any(name in (term[:2], term[2:]) for term in terms)]
     cross = [name for name in measured if name in ("HV", "VH") and name * 2 in terms]

@@ -20,7 +20,7 @@ _LEAST_POWER_RATIO = 2
 
 @dataclass(frozen=True)
 class Band:
-    """`channel` is None for a band that is no part of a complex matrix. A virtual band is a formula."""
+    """A band's `channel` is None if it is no part of a complex matrix. A virtual band is a formula."""
 
     index: str | None
     channel: Channel | None

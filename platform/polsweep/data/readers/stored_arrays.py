@@ -24,7 +24,7 @@ _MATLAB_NUMBERS = {"double", "single", "logical"} | {
 
 @dataclass(frozen=True)
 class StoredArray:
-    """`read` takes an index of the leading axes, and `is_complex` may have to load the array."""
+    """A stored array's `read` takes an index of the leading axes. Its `is_complex` may have to load it."""
 
     shape: tuple[int, ...]
     read: Callable[[Index], np.ndarray]
@@ -32,7 +32,7 @@ class StoredArray:
 
 
 def stored_arrays(file: Path) -> dict[str, StoredArray]:
-    """By variable name; a .npy file's one array goes by the file's stem."""
+    """Return a file's arrays by variable name. A .npy file's one array goes by the file's stem."""
     if file.suffix.lower() == ".npy":
         return {file.stem: npy_array(file)}
     with file.open("rb") as stream:
@@ -42,7 +42,7 @@ def stored_arrays(file: Path) -> dict[str, StoredArray]:
 
 
 def choose_array(arrays: Mapping[str, StoredArray], name: str | None, file: Path, key: str) -> tuple[str, StoredArray]:
-    """The array that the user named with `key`, or the only one."""
+    """Return the name and the array that the user chose with `key`, or the only one."""
     if not arrays:
         raise InputError(f"{file} holds no numeric array. Save the array itself, not a struct or a cell.")
     if name is None and len(arrays) > 1:
@@ -66,7 +66,7 @@ def npy_array(file: Path) -> StoredArray:
 
 
 def _matlab_v5(file: Path) -> dict[str, StoredArray]:
-    """This format cannot be read in part, so a variable is loaded whole when it is first needed."""
+    """Return a v5 file's arrays. It cannot be read in part, so a variable is loaded whole when first needed."""
     from scipy.io import loadmat, whosmat
 
     def stored(name: str, shape: tuple[int, ...]) -> StoredArray:
@@ -82,7 +82,7 @@ def _matlab_v5(file: Path) -> dict[str, StoredArray]:
 
 
 def _check_v5_length(file: Path) -> None:
-    """Each variable states its length. SciPy looks only at those that it loads, and would miss lost ones."""
+    """Raise if a variable is cut short. SciPy looks only at those that it loads, and would miss lost ones."""
     with file.open("rb") as stream:
         order = {b"IM": "<", b"MI": ">"}.get(stream.read(_V5_HEADER_BYTES)[-2:])
         size = file.stat().st_size

@@ -18,7 +18,7 @@ def read_text(file: Path) -> str:
 
 
 class Fields:
-    """A header's values by key, whatever the key's letter case and spacing."""
+    """These are a header's values by key, whatever the key's letter case and spacing."""
 
     def __init__(self, file: Path, entries: Iterable[tuple[str, str]]) -> None:
         self.file = file

@@ -8,6 +8,7 @@ import numpy as np
 from polsweep.data.geometry.georeference import WGS84, Georeference
 from polsweep.data.readers.assembly import assemble
 from polsweep.data.readers.channels import Channel
+from polsweep.data.readers.format import Format
 from polsweep.data.readers.planes import files_in, find_file, raw_plane
 from polsweep.data.readers.text import Fields, read_text
 from polsweep.data.scene import Scene
@@ -19,7 +20,7 @@ _ENTRY = re.compile(r"^([^=;(\n]+)(?:\([^=\n]*)?=([^;\n]*)", re.MULTILINE)
 
 
 def open_uavsar(file: Path) -> Scene:
-    """`file` is the .ann file, or one of the .mlc or .grd files that it lists."""
+    """Open a product, given its .ann file or one of the .mlc or .grd files that it lists."""
     if file.suffix.lower() == ".ann":
         fields = _read_annotation(file)
         product = _product_at_hand(fields)
@@ -60,17 +61,23 @@ def _product_at_hand(fields: Fields) -> str:
 
 
 def _annotation_of(file: Path, product: str) -> Fields:
-    for path in files_in(file.parent):
-        if path.suffix.lower() == ".ann" and file.name.lower() in _listed_files(
-            fields := _read_annotation(path), product
-        ):
+    for path in _annotations_in(file.parent):
+        fields = _read_annotation(path)
+        if file.name.lower() in _listed_files(fields, product):
             return fields
     raise InputError(f"No .ann file beside {file} lists it. Put the product's annotation file in the same folder.")
 
 
 def _map_grid(fields: Fields) -> Georeference:
-    """The annotation gives the centre of the first pixel."""
+    """Return the grid of a GRD product, whose annotation gives the centre of the first pixel."""
     north, west, down, across = (
         fields.number(f"grd_pwr.{key}") for key in ("row_addr", "col_addr", "row_mult", "col_mult")
     )
     return Georeference(WGS84, (across, 0.0, west - across / 2, 0.0, down, north - down / 2))
+
+
+def _annotations_in(folder: Path) -> list[Path]:
+    return [path for path in files_in(folder) if path.suffix.lower() == ".ann"]
+
+
+UAVSAR = Format(name="UAVSAR", open=open_uavsar, suffixes=(".ann", ".mlc", ".grd"), find=_annotations_in)

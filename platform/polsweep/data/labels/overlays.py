@@ -3,7 +3,7 @@
 import numpy as np
 
 from polsweep.data.geometry.grids import grid_difference
-from polsweep.data.labels import LabelMap
+from polsweep.data.labels.label_map import LabelMap
 from polsweep.data.scene import Scene, Window
 from polsweep.errors import InputError
 
