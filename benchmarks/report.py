@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.measure import POLSWEEP, Bench, cost_of_command
-from polsweep.records.manifest import Arm, TrialRole
+from polsweep.records.manifest import Arm, ArmRun, Trial
 from polsweep.records.results import Results
 from polsweep.records.run_folder import RunFolder
 from polsweep.records.run_record import Record
@@ -27,7 +27,7 @@ def copy_run(source: Record, target: Path, seed: int, shift: float) -> str:
     folder.write_config(source.config | {"settings": source.config["settings"] | {"seed": seed}})
     epochs = [source.history[n * len(source.history) // EPOCHS] | {"epoch": n + 1} for n in range(EPOCHS)]
     folder.write_history(epochs, source.parameters)
-    metrics = {name: value + shift * name.endswith("oa") for name, value in source.metrics.items()}
+    metrics = {name: value + shift if name.endswith("oa") else value for name, value in source.metrics.items()}
     sums = (np.array(tally["sum"]) + shift * np.array(tally["count"])).tolist()
     folder.commit(replace(source.result, metrics=metrics, by_cell=tally | {"sum": sums}))
     return target.name
@@ -37,21 +37,21 @@ def enlarge(campaign: Path, out: Path) -> None:
     results = Results.read(campaign)
     manifest, source = results.manifest, results.showcase()
     assert source is not None
-    manifest.arms = manifest.arms[:1]
+    base, study, manifest.arms = manifest.arms[0], manifest.studies[0], []
     for arm in range(ARMS):
         shift = generator.normal(-2, 2) if arm else 0
-        runs = [copy_run(source, out / "runs" / f"arm-{arm}-{seed}", seed, shift) for seed in range(SEEDS)]
-        manifest.arms.append(
-            Arm(f"arm {arm}", "ablate", {}, runs) if arm else replace(manifest.arms.pop(), run_ids=runs)
-        )
+        runs = [
+            ArmRun(copy_run(source, out / "runs" / f"arm-{arm}-{seed}", seed, shift), seed) for seed in range(SEEDS)
+        ]
+        manifest.arms.append(Arm(f"arm {arm}", "arm", "ablate", {}, runs) if arm else replace(base, runs=runs))
     for file in source.folder.path.glob("*.npz"):
         shutil.copy(file, out / "runs/arm-0-0")
-    points = [trial.point for trial in manifest.trials]
-    manifest.trials = []
+    points = [trial.point for trial in study.trials]
+    study.trials = []
     for number in range(1, TRIALS + 1):
         point = {key: points[generator.integers(len(points))][key] for key in points[0]}
         run_id = copy_run(source, out / "runs" / f"trial-{number}", 0, 0)
-        manifest.trials.append(TrialRole(number, run_id, point, "finished", [generator.normal(90, 2)], EPOCHS))
+        study.trials.append(Trial(number, run_id, point, "finished", [generator.normal(90, 2)], EPOCHS))
     manifest.write(out)
 
 

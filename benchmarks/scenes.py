@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks.measure import POLSWEEP, Bench, cost_of, cost_of_command
-from polsweep.campaign.specs import OrderBook
+from polsweep.campaign.specs import SpecFactory
 from polsweep.config.settings import RunSettings
 from polsweep.data.named.datasets import DATASETS
 from polsweep.training.loop import Run
@@ -19,8 +19,8 @@ _SHAPE, _MOST_MIB = (750, 1024), 2048
 def _trained(bench: Bench) -> Run:
     """The paper's CV-CPKAN after two epochs, so that its labels are no ties."""
     recipe = {"data": {"name": "flevoland"}, "split": {"kind": "random", "train": 0.005}, "train": {"epochs": 2}}
-    order = OrderBook(bench.scratch).order(RunSettings.model_validate(recipe), test=False)
-    run = Run(order.settings, order.assignment, order.folder, test=False)
+    spec = SpecFactory(bench.scratch).make(RunSettings.model_validate(recipe), test=False)
+    run = Run(spec)
     run.finish()
     return run
 
@@ -28,7 +28,7 @@ def _trained(bench: Bench) -> Run:
 def maps(bench: Bench) -> None:
     run = _trained(bench)
     values, rows = run.task.values, _SHAPE[0] if bench.large else 256
-    test = torch.from_numpy(run.assignment.split.test)
+    test = torch.from_numpy(run.spec.split.test)
     for name, pixels in {"map": torch.arange(rows * _SHAPE[1]), "test set": test[test < rows * _SHAPE[1]]}.items():
         found: list[torch.Tensor] = []
 

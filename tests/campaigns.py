@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from rich.console import Console
 
+from polsweep.campaign.execution.executor import InProcessExecutor
+from polsweep.campaign.execution.worker import Worker
 from polsweep.campaign.runner import Campaign
-from polsweep.campaign.specs import OrderBook
+from polsweep.campaign.specs import SpecFactory
 from polsweep.config.settings import RunSettings
 from polsweep.job.loading import load_job
 from polsweep.job.plan import Plan
 from polsweep.support.dotted import assign
-from polsweep.training.controls import ControlRun
 from polsweep.training.loop import Run
 
 TINY = {
@@ -81,41 +82,47 @@ def write_patches(folder, per_class=24, size=16):
     return folder
 
 
-def start_run(folder, changes=(), base=TINY, test=True, workers=1):
+def make_spec(folder, changes=(), base=TINY, test=True, workers=1):
     workers = torch.distributed.get_world_size() if torch.distributed.is_initialized() else workers
-    order = OrderBook(folder, workers).order(RunSettings(**assign(base, dict(changes))), test)
-    return Run(order.settings, order.assignment, order.folder, test)
+    return SpecFactory(folder, workers).make(RunSettings(**assign(base, dict(changes))), test)
 
 
-def run_job(folder, changes=(), base=TINY, page=False, mlflow=False, stop_after=None):
-    """Runs a campaign in this process, one run after another. Returns its tables, and the id of each step's run."""
-    steps = []
+def start_run(*arguments, **options):
+    return Run(make_spec(*arguments, **options))
 
-    def train(_, director, order, __):
-        while order is not None:
-            given = order.settings, order.assignment, order.folder
-            run = ControlRun(*given) if order.settings.control else Run(*given, order.test)
-            while True:
-                if len(steps) == stop_after:
-                    raise KeyboardInterrupt
-                run.advance()
-                steps.append(order.run_id)
-                if not director.keep_going(order.run_id):
-                    break
-            director.release(order.run_id)
-            order = director.next_order()
 
+class CountingWorker(Worker):
+    """Notes the run of each step, and is interrupted after `stop_after` of them."""
+
+    def __init__(self, stop_after=None):
+        super().__init__()
+        self.steps, self.stop_after = [], stop_after
+
+    def advance(self, group):
+        if len(self.steps) == self.stop_after:
+            raise KeyboardInterrupt
+        step = super().advance(group)
+        assert not any(step.ended.values()), step.ended
+        self.steps += step.advanced
+        return step
+
+
+def run_job(folder, changes=(), base=TINY, page=False, mlflow=False, stop_after=None, group_size=1):
+    """Runs a campaign in this process. Returns its tables, and the id of each step's run."""
+    worker = CountingWorker(stop_after)
     with ExitStack() as stack:
-        stack.enter_context(patch.object(Campaign, "_train", train))
         if not page:
             stack.enter_context(patch("polsweep.reporting.render.page.page_files", return_value={"index.html": b""}))
         if not mlflow:
             stack.enter_context(patch("polsweep.tracking.follower.Follower.finish", return_value=None))
-        campaign = Campaign(Plan(load_job(write_job(folder, changes, base))), folder / "out")
+        campaign = Campaign(
+            Plan(load_job(write_job(folder, changes, base))),
+            folder / "out",
+            executor=InProcessExecutor(worker, group_size),
+        )
         console = Console(file=io.StringIO())
         _, tables = campaign.run(console, "polsweep run job.yaml")
-    assert not (said := console.file.getvalue()), said
-    return tables, steps
+    return tables, worker.steps
 
 
 def assert_mlflow_agrees(campaign, uri=None):

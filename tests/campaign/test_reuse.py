@@ -69,7 +69,7 @@ def test_distributed_runs_with_learned_sampling_have_names_of_their_own(tmp_path
     assert name("aps", 2).path == name("aps", 1).path
     stale = name("lps", 1)
     assert name("lps", 2).path != stale.path
-    stale.write_seats([{"node": "a", "gpus": []}] * 2)
+    stale.write_workers([{"node": "a", "gpus": []}] * 2)
     assert name("lps", 1).path != stale.path
 
 

@@ -31,7 +31,7 @@ def command(*words, **options):
 
 def seats(tables):
     trained = tables.runs[tables.runs["stage"] != "control"]
-    return [RunFolder(tables.folder / "runs" / run_id).seats() for run_id in trained["run_id"]]
+    return [RunFolder(tables.folder / "runs" / run_id).workers() for run_id in trained["run_id"]]
 
 
 @pytest.mark.parametrize("trials", [4, pytest.param(20, marks=pytest.mark.slow)])

@@ -86,7 +86,7 @@ class Trial:
 
 def _is_worker(process):
     with suppress(psutil.Error):
-        return process.cmdline()[:1] and process.cmdline()[0].startswith(("ray::Steps", "ray::RayTrainWorker"))
+        return process.cmdline()[:1] and process.cmdline()[0].startswith(("ray::RunGroup", "ray::RayTrainWorker"))
     return False
 
 

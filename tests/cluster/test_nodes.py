@@ -85,7 +85,7 @@ def test_an_autoscaler_grows_a_cluster_from_no_worker_to_its_maximum(testbed, ve
 
     def workers():
         assert campaign.poll() is None, job.with_name("log").read_text()
-        return sum(len(RunFolder(file.parent).seats()) for file in job.parent.glob("out/runs/*/workers.json"))
+        return sum(len(RunFolder(file.parent).workers()) for file in job.parent.glob("out/runs/*/workers.json"))
 
     with head(testbed, options, variables) as on_head, driver(on_head, job) as campaign:
         wait_until(lambda: workers() == 2, 150)

@@ -25,7 +25,7 @@ from polsweep.inference.value_range import ValueRange, block_levels, sampled_lev
 from polsweep.polarimetry.bases import CHANNELS
 from polsweep.records.run_folder import RunFolder
 from polsweep.training.loop import Run
-from polsweep.training.spec import Assignment
+from polsweep.training.spec import RunSpec
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -46,9 +46,7 @@ def train(folder, patch_size=4, **data):
     scene = load_labelled_scene(settings.data)
     pixels = np.flatnonzero(scene.labels >= 0)
     split = Split(pixels[::2], pixels[:0], pixels)
-    Run(
-        settings, Assignment(scene, split, PixelLayout(scene.labels).geography(split)), RunFolder(folder / "run")
-    ).finish()
+    Run(RunSpec(settings, RunFolder(folder / "run"), scene, split, PixelLayout(scene.labels).geography(split))).finish()
     return folder / "run", scene
 
 

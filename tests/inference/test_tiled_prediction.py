@@ -22,7 +22,7 @@ def mapped(predictor, values, file, basis="S2"):
 def test_blending_an_identity_gives_back_a_scene_of_any_size(tmp_path, shape):
     run = start_run(tmp_path, {"task": "reconstruction", "data.amplitude_range": [1e-9, 1e4]}, TILES)
     run.task.predictor.model = torch.nn.Identity()
-    values = run.assignment.data.values[: shape[0], : shape[1]].copy()
+    values = run.spec.data.values[: shape[0], : shape[1]].copy()
     values[1:2, 3:5] = np.nan
     mapped(run.task.predictor, values, tmp_path / "out.tif")
     again = read_scene(tmp_path / "out.tif")
@@ -34,12 +34,12 @@ def test_blending_an_identity_gives_back_a_scene_of_any_size(tmp_path, shape):
 def test_windows_leave_no_seams(tmp_path, monkeypatch, task):
     run = start_run(tmp_path, {"task": task, "train.epochs": 8}, TILES)
     run.finish()
-    values = start_run(tmp_path, {"task": "reconstruction"}, TILES).assignment.data.values[:61, :70]
+    values = start_run(tmp_path, {"task": "reconstruction"}, TILES).spec.data.values[:61, :70]
     whole = mapped(run.task.predictor, values, tmp_path / "whole.tif")
     monkeypatch.setattr("polsweep.inference.prediction._TILED_WINDOW", (27, 19))
     np.testing.assert_allclose(mapped(run.task.predictor, values, tmp_path / "parts.tif"), whole, rtol=1e-3, atol=1e-5)
     if task == "segmentation":
-        labels = run.assignment.data.labels[:61, :70]
+        labels = run.spec.data.labels[:61, :70]
         assert np.mean((whole[0] == labels + 1)[labels >= 0]) > 0.7
 
 
@@ -47,7 +47,7 @@ def test_a_patch_classifier_slides_over_the_polarisation_that_it_knows(tmp_path)
     changes = {"task": "image", "data": {"path": str(write_patches(tmp_path / "patches"))}, "train.epochs": 12}
     run = start_run(tmp_path, changes | {"model.domain": "real", "train.keep": "last"}, TILES)
     run.finish()
-    images, predictor = run.assignment.data, run.task.predictor
+    images, predictor = run.spec.data, run.task.predictor
     assert np.mean(predict_array(predictor, images.patches) == images.labels + 1) > 0.9
     hh = np.hstack([*images.patches[:3], *images.patches[-3:]])
     classes = mapped(predictor, np.dstack([hh, *[hh[:, ::-1]] * 3]), tmp_path / "out.tif")[0]

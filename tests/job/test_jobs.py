@@ -19,7 +19,7 @@ def checked(tmp_path, changes=(), overrides=()):
 
 
 def run_id(tmp_path, changes=()):
-    return checked(tmp_path, changes).orders["main", "base"][0].run_id
+    return checked(tmp_path, changes).specs["main", "base"][0].run_id
 
 
 def searching(space, **others):
@@ -99,7 +99,7 @@ def test_the_command_refuses_before_loading_torch_or_ray(tmp_path):
         ended = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True, cwd=tmp_path)
         assert ended.returncode == code
         assert "Traceback" not in ended.stderr
-    assert "controls nearest-label and wishart" in ended.stdout
+    assert "controls nearest-label, wishart" in ended.stdout
     assert [path.name for path in tmp_path.iterdir()] == ["job.yaml"]
 
 
@@ -121,8 +121,11 @@ def test_overrides_reach_into_spaces_and_ablations(tmp_path):
         "search.space.train.weight_decay=null",
     ]
     plan = Plan(load_job(job, [*changes, "ablate.one_at_a_time.model.width=[3, 4]"]))
-    assert (plan.space["model.grid_size"].probes(), plan.space["train.lr"].probes()) == ([3, 4], [0.1, 0.2])
-    assert "train.weight_decay" not in plan.space
+    assert (plan.searches[None].space["model.grid_size"].probes(), plan.searches[None].space["train.lr"].probes()) == (
+        [3, 4],
+        [0.1, 0.2],
+    )
+    assert "train.weight_decay" not in plan.searches[None].space
     assert plan.whole_keys == {"model.grid_size"}
     assert list(plan.arms) == ["model.width=3", "model.width=4"]
 
@@ -166,11 +169,11 @@ def test_a_mask_counts_by_content_and_is_checked(tmp_path):
 def test_no_pixel_that_steers_a_search_is_tested_under_another_protocol(tmp_path, top, looks):
     protocol = {"split.kind": "random", "split.test": None, "data.crop.rows": [top, 72], "data.multilook": looks}
     campaign = checked(tmp_path, searching({"train.lr": [1, 2]}) | {"protocols": {"paper": protocol}})
-    trial = campaign.book.order(campaign.plan.settings({}, None, 1000), test=False).split
+    trial = campaign.factory.make(campaign.plan.settings({}, None, 1000), test=False).split
     rows, columns = np.divmod(np.concatenate([trial.train, trial.val]), 72)
     steering = ((rows - top) // looks * (72 // looks) + columns // looks)[rows >= top]
     for arm in ("base", "wishart"):
-        assert not np.isin(campaign.orders["paper", arm][0].split.test, steering).any()
+        assert not np.isin(campaign.specs["paper", arm][0].split.test, steering).any()
 
 
 def test_the_buffer_covers_searched_keys_together_under_any_protocol(tmp_path):
@@ -213,4 +216,4 @@ def test_shipped_spaces_reach_their_models(tmp_path, name):
     for task in tasks:
         base = {"task": task, "data": {"simulate": TINY["data"]["simulate"]}}
         job = write_job(tmp_path, searching(name) | ({"model.name": name} if name in MODELS else {}), base)
-        assert list(Plan(load_job(job)).space) == list(read_yaml(shipped("search_spaces")[name]))
+        assert list(Plan(load_job(job)).searches[None].space) == list(read_yaml(shipped("search_spaces")[name]))

@@ -66,11 +66,11 @@ def test_a_search_takes_its_models_space_and_its_winner_stays_with_that_model():
 
 def test_scale_shrinks_every_part_of_the_work(tmp_path):
     changes = {"split": {"kind": "random", "train": 0.3}, "train.epochs": 20, "train.batch_size": 400}
-    whole = start_run(tmp_path, changes).assignment.split
+    whole = start_run(tmp_path, changes).spec.split
     plan = Plan(load_job(write_job(tmp_path, changes | {"seeds": list(range(30)), "scale": 0.1})))
     settings = plan.settings({}, None, 0)
     assert (plan.seeds, settings.train.epochs, settings.train.batch_size) == ((0, 1, 2), 2, 40)
-    for name, part in vars(start_run(tmp_path, base=settings.model_dump()).assignment.split).items():
+    for name, part in vars(start_run(tmp_path, base=settings.model_dump()).spec.split).items():
         assert np.isin(part, getattr(whole, name)).all()
         assert 0 <= len(part) - 0.1 * len(getattr(whole, name)) < 3
 

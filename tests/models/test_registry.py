@@ -128,5 +128,5 @@ def test_learns_a_scene_on_two_workers(name, tmp_path, two_workers):
     assert task != "pixel" or run.result.metrics["test_oa"] > 55
     # The first worker saved the model, and both scored the test items with their own copies.
     run.model.load_state_dict(load_predictor(run.folder.path).model.state_dict())
-    again = run.task.evaluate(run.assignment.split.test, thorough=True).metrics
+    again = run.task.evaluate(run.spec.split.test, thorough=True).metrics
     assert again["loss"] == pytest.approx(run.result.metrics["test_loss"], rel=1e-4)

@@ -3,25 +3,26 @@ import pytest
 from sklearn import metrics as sk
 from sklearn.neighbors import NearestNeighbors
 
-from polsweep.campaign.specs import OrderBook
+from polsweep.campaign.specs import SpecFactory
 from polsweep.config.settings import RunSettings
 from polsweep.training.controls import ControlRun
+from polsweep.training.spec import layout_of
 
 
-def finished(book, **settings):
-    order = book.order(RunSettings(**settings), test=True)
-    ControlRun(order.settings, order.assignment, order.folder).advance()
-    return order
+def finished(factory, **settings):
+    spec = factory.make(RunSettings(**settings), test=True)
+    ControlRun(spec).advance()
+    return spec
 
 
 @pytest.mark.parametrize("task", ["pixel", "segmentation"])
 def test_nearest_label_is_one_nearest_neighbour_on_coordinates(tmp_path, task):
     data, split = {"simulate": {"height": 64, "width": 80}, "patch_size": 16}, {"kind": "random"}
-    order = finished(OrderBook(tmp_path), task=task, data=data, split=split, control="nearest-label")
+    spec = finished(SpecFactory(tmp_path), task=task, data=data, split=split, control="nearest-label")
     labels, tested, train = (
-        order.assignment.data.labels.ravel(),
-        order.folder.arrays(),
-        order.layout.units(order.split.train),
+        spec.data.labels.ravel(),
+        spec.folder.arrays(),
+        layout_of(spec.settings, spec.data).units(spec.split.train),
     )
     tree = NearestNeighbors().fit(np.column_stack(np.divmod(train, 80)))
     distances, nearest = tree.kneighbors(np.column_stack(np.divmod(tested["units"], 80)), 8)
@@ -40,12 +41,14 @@ def test_nearest_label_is_one_nearest_neighbour_on_coordinates(tmp_path, task):
 )
 def test_flevoland_controls(real_data, tmp_path, control, kind, share, expected, within):
     split = {"kind": kind, "train": share, "path": real_data / "flevoland/blocks.png" if kind == "mask" else None}
-    book = OrderBook(tmp_path)
-    orders = [finished(book, data={"name": "flevoland"}, split=split, control=control, seed=seed) for seed in range(3)]
-    scores = [order.folder.result().metrics["test_oa"] for order in orders]
+    factory = SpecFactory(tmp_path)
+    specs = [
+        finished(factory, data={"name": "flevoland"}, split=split, control=control, seed=seed) for seed in range(3)
+    ]
+    scores = [spec.folder.result().metrics["test_oa"] for spec in specs]
     print(control, kind, share, np.mean(scores), np.std(scores, ddof=1))
     assert np.mean(scores) == pytest.approx(expected, abs=within)
-    tested, metrics = orders[0].folder.arrays(), orders[0].folder.result().metrics
-    pair = orders[0].assignment.data.labels.ravel()[tested["units"]], tested["predicted"]
+    tested, metrics = specs[0].folder.arrays(), specs[0].folder.result().metrics
+    pair = specs[0].spec.data.labels.ravel()[tested["units"]], tested["predicted"]
     assert metrics["test_kappa"] == pytest.approx(100 * sk.cohen_kappa_score(*pair))
     assert metrics["test_aa"] == pytest.approx(100 * sk.recall_score(*pair, labels=np.unique(pair[0]), average="macro"))

@@ -25,7 +25,7 @@ VARIANTS = [
 )
 def test_two_workers_equal_one(tmp_path, two_workers, changes, base):
     # Odd batches divide unevenly, and the last, of one item, leaves a worker with nothing.
-    items = len(start_run(tmp_path, changes, base).assignment.split.train)
+    items = len(start_run(tmp_path, changes, base).spec.split.train)
     batch = next(size for size in [*range(9, items, 2), items - 1] if items % size == 1)
     changes = {"train.lr": 1e-3} | changes | {"train.batch_size": batch, "train.epochs": 2, "train.keep": "last"}
     untrained = start_run(tmp_path, changes, base).model.state_dict()
@@ -39,7 +39,7 @@ def test_two_workers_equal_one(tmp_path, two_workers, changes, base):
         return torch.cat([(a[name] - b[name]).abs().flatten() for name in names]).norm()
 
     assert distance(one, two) < 2e-3 * distance(one, untrained)
-    for part, items in (("val", alone.assignment.split.val), ("test", alone.assignment.split.test)):
+    for part, items in (("val", alone.spec.split.val), ("test", alone.spec.split.test)):
         ours, theirs = (np.array(run.result.confusion[part]["classes"]) for run in (shared, alone))
         assert np.array_equal(ours.sum(1), theirs.sum(1))
         assert base is not TINY or ours.sum() == len(items)
@@ -56,7 +56,7 @@ def test_every_row_of_the_papers_tables_learns_and_reloads(tmp_path, two_workers
     losses = [epoch["train_loss"] for epoch in run.folder.training()[0]]
     assert losses[-1] < losses[0]
     run.model.load_state_dict(load_predictor(run.folder.path).model.state_dict())
-    again = run.task.evaluate(run.assignment.split.test, thorough=True).metrics
+    again = run.task.evaluate(run.spec.split.test, thorough=True).metrics
     assert again["loss"] == pytest.approx(run.result.metrics["test_loss"], rel=1e-4)
     if variant["sampling"] != "lpf":
         assert run.result.metrics.get("test_circular_consistency", 100) == 100

@@ -34,13 +34,13 @@ def test_test_data_never_reaches_training(tmp_path, changes, base):
     from polsweep.training.spec import layout_of
 
     honest = start_run(tmp_path / "a", changes, base, test=False)
-    scene = honest.assignment.data
-    pixels = layout_of(honest.settings, scene).units(honest.assignment.split.test)
+    scene = honest.spec.data
+    pixels = layout_of(honest.settings, scene).units(honest.spec.split.test)
     values, labels = scene.values.copy(), scene.labels.copy()
     values.reshape(labels.size, -1)[pixels] *= 1000
     labels.ravel()[pixels] = 0
-    assignment = replace(honest.assignment, data=replace(scene, values=values, labels=labels))
-    spoilt = Run(honest.settings, assignment, start_run(tmp_path / "b", changes, base).folder, test=False)
+    folder = start_run(tmp_path / "b", changes, base).folder
+    spoilt = Run(replace(honest.spec, data=replace(scene, values=values, labels=labels), folder=folder))
     assert spoilt.finish().metrics == honest.finish().metrics
 
 
@@ -52,7 +52,7 @@ def test_the_kept_weights_are_those_of_the_best_validation_epoch(tmp_path):
     best = max(run.history, key=lambda epoch: (epoch["val_oa"], -epoch["val_loss"]))
     assert result.kept_epoch == best["epoch"] < 8
     assert result.metrics["val_loss"] == best["val_loss"]
-    scene, tested = run.assignment.data, run.folder.arrays()
+    scene, tested = run.spec.data, run.folder.arrays()
     found = load_predictor(run.folder.path).probabilities(
         torch.from_numpy(scene.values), torch.from_numpy(tested["units"])
     )
@@ -91,7 +91,7 @@ def test_image_task_reads_a_large_collection_from_disk_with_the_same_result(tmp_
     in_memory = start_run(tmp_path / "a", changes, TILES).finish()
     monkeypatch.setattr("polsweep.data.collections.images.memory_allowance", lambda: 0)
     from_disk = start_run(tmp_path / "b", changes, TILES)
-    assert from_disk.assignment.data.patches is None
+    assert from_disk.spec.data.patches is None
     assert from_disk.finish().metrics == in_memory.metrics
 
 

@@ -17,7 +17,7 @@ class Fixed(torch.nn.Module):
 def measured(tmp_path, task, function, changes=()):
     run = start_run(tmp_path, {"task": task, "data.patch_size": 24, **dict(changes)}, TILES)
     run.task.model = Fixed(function)
-    return run.task.evaluate(run.assignment.split.train, thorough=True).metrics
+    return run.task.evaluate(run.spec.split.train, thorough=True).metrics
 
 
 def test_a_perfect_reconstruction(tmp_path):
@@ -57,12 +57,12 @@ def test_consistency_tells_equivariant_from_wrapping_from_strided(tmp_path):
 @pytest.mark.parametrize("task", ["segmentation", "reconstruction"])
 def test_no_data_stays_out_of_training_and_metrics(tmp_path, task):
     run = start_run(tmp_path, {"task": task}, TILES)
-    scene = run.assignment.data
+    scene = run.spec.data
     values, labels = scene.values.copy(), scene.labels.copy()
     values[:, ::3], labels[:, ::3] = np.nan, -1
-    holed = Run(run.settings, replace(run.assignment, data=replace(scene, values=values, labels=labels)), run.folder)
+    holed = Run(replace(run.spec, data=replace(scene, values=values, labels=labels)))
     result = holed.finish()
     assert result.status == "finished"
     assert np.isfinite(list(result.metrics.values())).all()
-    units = holed.task.units(holed.task.tensor(run.assignment.split.test))
+    units = holed.task.units(holed.task.tensor(run.spec.split.test))
     assert sum(result.by_cell["count"]) == (labels.ravel()[units] >= 0).sum()

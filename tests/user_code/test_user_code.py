@@ -118,9 +118,9 @@ def test_a_package_on_the_path_is_tracked_and_the_callers_import_is_left_alone(h
     names = []
     for hidden in (8, 5):
         (home / "src/nets/small.py").write_text(USERS_MODEL.replace("= 8", f"= {hidden}"))
-        order = checked(home, {"model": {"name": "nets:Net"}}).orders["main", "base"][0]
-        names.append(order.run_id)
-        assert order.settings.model["hidden"] == hidden
+        spec = checked(home, {"model": {"name": "nets:Net"}}).specs["main", "base"][0]
+        names.append(spec.run_id)
+        assert spec.settings.model["hidden"] == hidden
     assert names[0] != names[1] and sys.modules["nets"] is nets
 
 
@@ -182,9 +182,9 @@ def test_torchcvnns_dataset_gives_the_patches_that_our_reader_does(home):
         np.save(home / f"s1/Chicago/{name}.npy", torch.randn(40, 16, 16, dtype=torch.complex64).numpy())
     np.save(home / "s1/Chicago/Labels.npy", 1 + np.arange(40)[:, None] % 2)
     sources = {"dataset": "torchcvnn.datasets:S1SLC", "options": {"root": "./s1"}}, {"path": "s1"}
-    theirs, ours = (checked(home, {}, {"task": "image", "data": data}).orders["main", "base"][0] for data in sources)
-    np.testing.assert_array_equal(theirs.assignment.data.patches, ours.assignment.data.patches)
-    np.testing.assert_array_equal(theirs.assignment.data.labels, ours.assignment.data.labels)
+    theirs, ours = (checked(home, {}, {"task": "image", "data": data}).specs["main", "base"][0] for data in sources)
+    np.testing.assert_array_equal(theirs.spec.data.patches, ours.spec.data.patches)
+    np.testing.assert_array_equal(theirs.spec.data.labels, ours.spec.data.labels)
     assert str(home) not in str(theirs.identity)
 
 
@@ -219,12 +219,12 @@ def test_a_library_elsewhere_on_the_path_is_part_of_the_snapshot(home, monkeypat
     (home / "src").mkdir()
     (home / "net.py").write_text("from library import Net")
     monkeypatch.syspath_prepend(home / "src")
-    orders = []
+    specs = []
     for slope in ("0.1", "0.2"):
         (home / "src/library.py").write_text(USERS_MODEL.replace("ReLU(slope)", f"ReLU({slope})"))
-        orders.append(checked(home, MINE).orders["main", "base"][0])
-    assert orders[0].run_id != orders[1].run_id
-    assert [list(sources.files) for sources in orders[1].sources.values()] == [["net.py", "library.py"]]
+        specs.append(checked(home, MINE).specs["main", "base"][0])
+    assert specs[0].run_id != specs[1].run_id
+    assert [list(sources.files) for sources in specs[1].sources.values()] == [["net.py", "library.py"]]
 
 
 def test_files_of_one_name_in_two_folders_stay_apart(home):
@@ -238,7 +238,7 @@ def test_files_of_one_name_in_two_folders_stay_apart(home):
 def test_a_random_transform_draws_the_same_each_time(home):
     (home / "tiles.py").write_text(TILES.replace("np.random.default_rng(index)", "np.random"))
     job = {"task": "image", "data": {"dataset": "tiles.py:Tiles", "options": {"target": "class"}}}
-    assert len({checked(home, {}, job).orders["main", "base"][0].run_id for _ in range(2)}) == 1
+    assert len({checked(home, {}, job).specs["main", "base"][0].run_id for _ in range(2)}) == 1
     (home / "tiles.py").write_text(TILES.replace("default_rng(index)", "default_rng()"))
     with pytest.raises(InputError, match="Seed it by index"):
         checked(home, {}, job)
@@ -253,4 +253,4 @@ def test_a_packed_job_keeps_its_runs_names_and_its_models_defaults(home, tmp_pat
     here, folder = checked(home, {}, job), tmp_path_factory.mktemp("parcel")
     there = checked(folder, {}, rewritten(here.plan.job.written(), _Parcel(folder).pack))
     assert (here.plan.base.train.epochs, str(home) in there.plan.base.model["name"]) == (7, False)
-    assert here.orders["main", "base"][0].run_id == there.orders["main", "base"][0].run_id
+    assert here.specs["main", "base"][0].run_id == there.specs["main", "base"][0].run_id

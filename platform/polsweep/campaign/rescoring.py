@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from polsweep.campaign.specs import Order
 from polsweep.records.run_folder import Result, RunFolder
 from polsweep.support.storage import Place, write_bytes
+from polsweep.training.spec import RunSpec
 
 
 def _training_key(identity: dict[str, Any], with_validation: bool) -> str:
@@ -41,28 +41,28 @@ class TrainedRuns:
                     folders.setdefault(_training_key(config, with_validation), []).append(RunFolder(path))
         return folders
 
-    def start_from_twin(self, order: Order) -> None:
+    def start_from_twin(self, spec: RunSpec) -> None:
         """Give a run that has not begun the training of a stored twin, if it has one. The twin stays as it is."""
-        settings = order.settings
+        settings = spec.settings
         if settings.control:
             return
-        twins = self._folders.setdefault(_training_key(order.identity, with_validation=True), [])
+        twins = self._folders.setdefault(_training_key(spec.identity, with_validation=True), [])
         candidates = [(twin, True) for twin in twins]
         # Validation decides nothing in a run that keeps its last epoch, unless a search is watching it.
-        if order.test and (settings.model_entry.is_fitted or settings.train.keep == "last"):
-            others = self._folders.get(_training_key(order.identity, with_validation=False), [])
+        if spec.test and (settings.model_entry.is_fitted or settings.train.keep == "last"):
+            others = self._folders.get(_training_key(spec.identity, with_validation=False), [])
             candidates += [(twin, False) for twin in others]
-        candidates = [(twin, same) for twin, same in candidates if twin.path != order.folder.path]
-        twins.append(order.folder)
-        if not candidates or order.folder.result() or _checkpoints(order.folder):
+        candidates = [(twin, same) for twin, same in candidates if twin.path != spec.folder.path]
+        twins.append(spec.folder)
+        if not candidates or spec.folder.result() or _checkpoints(spec.folder):
             return
         for twin, has_same_validation in candidates:
             if (result := twin.result()) and result.status == "finished" and twin.model_file.exists():
-                _copy_training(twin, result, order.folder, has_same_validation)
+                _copy_training(twin, result, spec.folder, has_same_validation)
                 return
         for twin, has_same_validation in candidates:
             if has_same_validation and (names := _checkpoints(twin)):
-                _copy_files(names, twin, order.folder)
+                _copy_files(names, twin, spec.folder)
                 return
 
 
@@ -88,4 +88,6 @@ def _copy_training(source: RunFolder, result: Result, target: RunFolder, has_sam
     if parameters is not None:
         target.write_history([current(epoch) for epoch in epochs], parameters)
     scores: dict[str, Any] = {"metrics": current(result.metrics), "confusion": current(result.confusion)}
-    target.commit(replace(result, by_cell=None, by_distance=None, **scores).with_costs(evaluation_seconds=0))
+    target.commit(
+        replace(result, tested=False, by_cell=None, by_distance=None, **scores).with_costs(evaluation_seconds=0)
+    )

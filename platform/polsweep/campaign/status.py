@@ -8,9 +8,12 @@ from polsweep.records.run_record import Record, read_records
 from polsweep.support.storage import Place
 
 
-def _seats(record: Record) -> str:
-    seats = [seat["node"] + f" (GPU {', '.join(seat['gpus'])})" * bool(seat["gpus"]) for seat in record.folder.seats()]
-    return f" On {', '.join(seats)}." * bool(seats)
+def _workers(record: Record) -> str:
+    places = [
+        f"{worker['node']} (GPU {', '.join(worker['gpus'])})" if worker["gpus"] else worker["node"]
+        for worker in record.folder.workers()
+    ]
+    return f". On {', '.join(places)}." if places else ""
 
 
 def status_lines(campaign: Place) -> list[str]:
@@ -21,8 +24,8 @@ def status_lines(campaign: Place) -> list[str]:
         if has_driver and state == "unfinished":
             state = "running" if record.run_id in manifest.active else "waiting"
         states[state] += 1
-        seats = _seats(record) if state == "running" else ""
-        lines.append(f"{record.run_id}  {record.name}: {record.outcome(state)}" + f".{seats}" * bool(seats))
+        workers = _workers(record) if state == "running" else ""
+        lines.append(f"{record.run_id}  {record.name}: {record.outcome(state)}{workers}")
     counts = ", ".join(f"{count} {name}" for name, count in states.items()) or "no runs yet"
     if manifest.complete or has_driver:
         return [*lines, f"{manifest.name} {'has ended' if manifest.complete else 'is running'}: {counts}."]

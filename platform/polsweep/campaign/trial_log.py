@@ -5,10 +5,11 @@ Optuna's own storages need a database or a file to append to, and S3 has neither
 
 from typing import Any
 
+import optuna
 from optuna.distributions import distribution_to_json, json_to_distribution
-from optuna.trial import FrozenTrial, Trial, TrialState, create_trial
+from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from polsweep.records.manifest import TrialRole
+from polsweep.records.manifest import Trial
 from polsweep.support.storage import Place, read_json, write_json
 
 
@@ -16,7 +17,7 @@ class TrialLog:
     def __init__(self, folder: Place) -> None:
         self._folder = folder
 
-    def write(self, role: TrialRole, trial: Trial | FrozenTrial) -> None:
+    def write(self, role: Trial, trial: optuna.Trial | FrozenTrial) -> None:
         distributions = {key: distribution_to_json(each) for key, each in trial.distributions.items()}
         stored: dict[str, Any] = {
             "role": vars(role),
@@ -29,8 +30,8 @@ class TrialLog:
             stored["reports"] = list(trial.intermediate_values.items())
         write_json(self._folder / f"{role.number}.json", stored)
 
-    def read(self) -> list[tuple[TrialRole, FrozenTrial]]:
-        trials: list[tuple[TrialRole, FrozenTrial]] = []
+    def read(self) -> list[tuple[Trial, FrozenTrial]]:
+        trials: list[tuple[Trial, FrozenTrial]] = []
         while stored := read_json(self._folder / f"{len(trials) + 1}.json"):
             trial = create_trial(
                 state=TrialState[stored["state"]],
@@ -40,5 +41,5 @@ class TrialLog:
                 system_attrs=stored.get("rungs"),
                 intermediate_values=dict(stored.get("reports", ())),
             )
-            trials.append((TrialRole(**stored["role"]), trial))
+            trials.append((Trial(**stored["role"]), trial))
         return trials

@@ -38,11 +38,12 @@ def run(
 
     from rich.console import Console
 
+    from polsweep.campaign.outline import outline
     from polsweep.campaign.runner import Campaign
     from polsweep.reporting.render.terminal import print_summary
 
     campaign = Campaign(plan, out, address)
-    typer.echo("\n".join(campaign.describe()))
+    typer.echo("\n".join(outline(campaign)))
     if dry_run:
         return
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -122,7 +123,10 @@ def report(
 
     first, *others = map(place_of, folders)
     results = side_by_side([first, *others]) if others else Results.read(first)
-    target = place_of(out or ("comparison" + "-brief" * brief if others else first / ("brief" if brief else "report")))
+    if others:
+        target = place_of(out or ("comparison-brief" if brief else "comparison"))
+    else:
+        target = place_of(out or first / ("brief" if brief else "report"))
     tables = write_brief(results, target) if brief else write_report(results, target, umap)
     print_summary(results, tables, target / ("README.md" if brief else "index.html"), Console(highlight=False))
 

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, field_validator, model_validator
 
+from polsweep.config.naming import named_keys
 from polsweep.config.temperature import Temperature
 from polsweep.data.sampling.splits import SplitSettings
 from polsweep.data.source import SceneSource
@@ -18,7 +19,7 @@ from polsweep.models.entry import ModelEntry
 from polsweep.models.options import ModelOptions
 from polsweep.models.registry import MODELS, find_model
 from polsweep.support.dotted import assign, flatten
-from polsweep.support.section import Section, refuse_truth_value
+from polsweep.support.section import ADDED, Section, refuse_truth_value
 from polsweep.user_code import is_reference
 from polsweep.user_code.loading import portable
 from polsweep.user_code.options import MODEL_ARGUMENTS, completed
@@ -97,7 +98,7 @@ class TrainSettings(Section):
     loss_options: dict[str, Any] = Field(default_factory=dict)
     poly_epsilon: float = Field(1.0, ge=-1)
     focal_gamma: float = Field(3.0, ge=0)
-    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    label_smoothing: Annotated[float, ADDED] = Field(0.0, ge=0, lt=1)
     flips: bool = False
     class_weights: Literal["none", "balanced"] = "none"
     temperature: Temperature = Temperature()
@@ -205,7 +206,7 @@ class Recipe(Section):
             ("model.name", self.model["name"], models),
             ("data.normalize", self.data.normalize, [n for n in task.normalizations if n != "log" or self.has_scene]),
             ("train.loss", self.train.loss, task.losses),
-            ("split.kind", self.split.kind, ["blocks", "random"] + ["mask"] * self.has_scene),
+            ("split.kind", self.split.kind, ["blocks", "random", "mask"] if self.has_scene else ["blocks", "random"]),
         ]:
             if value not in allowed and not is_reference(value):
                 raise ValueError(f"{key} cannot be {value} for the {self.task} task. {suggest(value, allowed)}")
@@ -217,7 +218,7 @@ class Recipe(Section):
 
     @property
     def has_scene(self) -> bool:
-        """Else the data is a collection of patches."""
+        """Whether the data is a scene, and not a collection of patches."""
         return self.task != "image" and not self.data.dataset
 
     @property
@@ -229,9 +230,15 @@ class Recipe(Section):
         kind = self.model_entry.options
         return kind(**{field.name: self.model[field.name] for field in fields(kind)})
 
+    def named_model_keys(self) -> dict[str, Any]:
+        """Return the `model` section as it enters a name: without the added options that have their default."""
+        options = fields(self.model_entry.options)
+        unset = {each.name for each in options if each.metadata.get(ADDED) and self.model[each.name] == each.default}
+        return {key: value for key, value in self.model.items() if key not in unset}
+
     @property
     def controls(self) -> tuple[Control, ...]:
-        """Those that apply: they need a labelled scene."""
+        """The controls that this run's data allows. All need a labelled scene."""
         return CONTROLS if self.has_scene and self.task != "reconstruction" else ()
 
 
@@ -307,11 +314,13 @@ class RunSettings(Recipe):
         """The settings that decide the result, as JSON: no paths, no unset keys, and none that reach nothing."""
         unused = set(self.data.origin()) | ({"amplitude_range"} if self.data.normalize != "log-amplitude" else set())
         if self.control:
-            unused |= {"normalize", "amplitude_range"} | ({"patch_size"} if self.task == "pixel" else set())
+            unused |= {"normalize", "amplitude_range"}
+        if self.control and self.task == "pixel":
+            unused.add("patch_size")
         used: dict[str, Any] = {
             "task": self.task,
-            "data": self.data.model_dump(mode="json", exclude=unused, exclude_none=True),
-            "split": self.split.model_dump(mode="json", exclude={"path"}, exclude_none=True),
+            "data": named_keys(self.data, exclude=unused, exclude_none=True),
+            "split": named_keys(self.split, exclude={"path"}, exclude_none=True),
             "model": {"name": self.control},
             "seed": self.seed,
         }
@@ -321,6 +330,7 @@ class RunSettings(Recipe):
             used["data"] = assign(used["data"], {"dataset": portable(self.data.dataset), "options": placeless})
         if not self.control:
             options = self.model if "model" in self.references else self.model_options.used()
+            options = {key: options[key] for key in self.named_model_keys() if key in options}
             used["model"] = {"name": None, **options} | {"name": portable(self.model["name"])}
             used |= {} if self.model_entry.is_fitted else {"train": self._training()}
         return json.loads(json.dumps(used))
@@ -332,12 +342,12 @@ class RunSettings(Recipe):
             "loss_options": bool(train.loss_options),
             "poly_epsilon": train.loss == "poly",
             "focal_gamma": train.loss == "focal",
-            "label_smoothing": train.label_smoothing > 0 and train.loss in ("poly", "ce", "focal"),
+            "label_smoothing": train.loss in ("poly", "ce", "focal"),
             "class_weights": self.task != "reconstruction",
             "flips": self.task == "pixel",
             "temperature": self.model_options.uses_temperature,
         }
-        values = train.model_dump(exclude_none=True) | {
+        values = named_keys(train, exclude_none=True) | {
             "temperature": train.temperature.used(),
             "loss": portable(train.loss),
         }

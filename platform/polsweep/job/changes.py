@@ -34,8 +34,8 @@ def explained(where: str) -> Iterator[None]:
         raise InputError(f"{where}:\n  " + "\n  ".join(lines)) from None
 
 
-def make_way(tree: Mapping[str, Any], changes: Changes, may_have_moved: bool = False) -> dict[str, Any]:
-    """`tree` without the keys of a model, loss, scene or kind of split that the dotted `changes` replace.
+def without_replaced(tree: Mapping[str, Any], changes: Changes, may_have_moved: bool = False) -> dict[str, Any]:
+    """Return `tree` without the keys of a model, loss, scene or kind of split that the dotted `changes` replace.
 
     With `may_have_moved`, a new path in place of a path is taken for the same scene.
     """
@@ -55,11 +55,12 @@ def make_way(tree: Mapping[str, Any], changes: Changes, may_have_moved: bool = F
         {key for key in SCENE_KEYS for other, value in keys.items() if other.startswith(key) and value is not None}
         for keys in (changes, current)
     )
-    renamed = any(map(replaced, ["data.name", "data.dataset"] + ["data.path"] * (not may_have_moved)))
+    renamed = replaced("data.name") or replaced("data.dataset") or (replaced("data.path") and not may_have_moved)
     if named and (named != before or renamed):
-        tree = assign(tree, dict.fromkeys([*_KEYS_OF_A_SCENE * bool(before), *(set(SCENE_KEYS) - named)]))
+        of_old_scene = _KEYS_OF_A_SCENE if before else ()
+        tree = assign(tree, dict.fromkeys([*of_old_scene, *(set(SCENE_KEYS) - named)]))
     return tree
 
 
 def apply_changes(tree: Mapping[str, Any], changes: Changes, may_have_moved: bool = False) -> dict[str, Any]:
-    return assign(make_way(tree, changes, may_have_moved), changes)
+    return assign(without_replaced(tree, changes, may_have_moved), changes)

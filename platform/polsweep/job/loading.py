@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from polsweep.errors import InputError
-from polsweep.job.changes import SCENE_KEYS, Changes, apply_changes, explained, make_way
+from polsweep.job.changes import SCENE_KEYS, Changes, apply_changes, explained, without_replaced
 from polsweep.job.files import locate, parse_override, read_yaml
 from polsweep.job.schema import Job
 from polsweep.support.dotted import assign, flatten, merged
@@ -63,7 +63,7 @@ def _with_departures(before: dict[str, Any], after: dict[str, Any]) -> dict[str,
     quoted = tuple(key for arm, _, protocol in titles for key in (f"ablate.arms.{arm}.", f"protocols.{protocol}."))
     changed = {key: value for key, value in new.items() if key.startswith(_DECISIVE + quoted) and value != old.get(key)}
     # Another scene takes the old one's keys out, which need no mention.
-    silent = ("data.",) * any(key.startswith(SCENE_KEYS) for key in changed)
+    silent = ("data.",) if any(key.startswith(SCENE_KEYS) for key in changed) else ()
     changed |= {key: None for key in old if key not in new and key.startswith(_DECISIVE) and not key.startswith(silent)}
     return after | {"published": published | {"changed": (published.get("changed") or {}) | changed}}
 
@@ -83,7 +83,7 @@ def _inherited(given: Mapping[str, Any], folder: Path, descendants: tuple[Path, 
     ancestor.pop("name", None)
     # A space or a set of figures is whole in itself.
     whole = {key: None for key in ("search.space", "published") if any(k.startswith(key) for k in flatten(tree))}
-    result = merged(assign(make_way(ancestor, flatten(tree)), whole), tree)
+    result = merged(assign(without_replaced(ancestor, flatten(tree)), whole), tree)
     return result if "published" in tree else _with_departures(ancestor, result)
 
 

@@ -1,6 +1,7 @@
 """The schema of a job file."""
 
 import math
+import re
 from collections.abc import Mapping
 from itertools import product
 from typing import Annotated, Any, Literal, Self
@@ -41,7 +42,7 @@ def _without_nulls(given: Any) -> Any:
 
 
 def _check_arm_name(name: str) -> None:
-    if name in ("", BASE, "search", *CONTROLS) or name.startswith("trial-"):
+    if name in ("", BASE, "search", *CONTROLS) or re.search(r"^trial-|: (search|trial-\d+)$", name):
         raise ValueError(f"the arm name '{name}' is reserved. Choose another.")
 
 
@@ -75,6 +76,7 @@ class Search(Section):
     prune: bool = True
     grace_epochs: PositiveInt | None = None
     reduction: int = Field(3, ge=2)
+    each_arm: bool = False
 
     @field_validator("space", mode="before")
     @classmethod
@@ -125,6 +127,12 @@ class Tracking(Section):
     uri: str | None = Field(None, pattern=r"^https?://")
 
 
+def shipped_space(model: str) -> dict[str, Any] | None:
+    """Return the search space that comes with a model, as it is written, or None if it has none."""
+    file = shipped("search_spaces").get(MODELS[model].space or model) if model in MODELS else None
+    return read_yaml(file) if file else None
+
+
 def _dotted_defaults(given: Any) -> dict[str, Changes]:
     if not (isinstance(given, Mapping) and all(isinstance(each, Mapping) for each in _without_nulls(given).values())):
         raise ValueError("defaults: give keys for each model, as in {cv-cpkan: {train.lr: 1e-3}}.")
@@ -161,9 +169,8 @@ class Job(Recipe):
         defaults = _dotted_defaults(given.get("defaults", {}))
         filled = with_defaults(given, defaults) | ({"defaults": defaults} if defaults else {})
         if isinstance(search := filled.get("search"), dict) and not search.get("space"):
-            entry = MODELS.get(name := str(filled["model"]["name"]))
-            if entry and (file := shipped("search_spaces").get(entry.space or name)):
-                filled["search"] = search | {"space": read_yaml(file)}
+            space = shipped_space(str(filled["model"]["name"]))
+            filled["search"] = search | {"space": space} if space else search
         job = validate(filled)
         stated = {name: given.get(name, {}) for name in ("data", "model", "train")}
         job._stated = {name: set() if isinstance(keys, str) else set(keys) for name, keys in stated.items()}
@@ -192,16 +199,22 @@ class Job(Recipe):
     def _check_search(self) -> Self:
         for metric in self.objectives:
             if metric not in objectives(self.task):
-                rule = "A search sees no test score. " * metric.startswith("test")
+                rule = "A search sees no test score. " if metric.startswith("test") else ""
                 raise ValueError(f"search.metric cannot be '{metric}'. {rule}{suggest(metric, objectives(self.task))}")
-        searched = set(self.search.space if self.search else ())
-        if "data.patch_size" in searched and self.task in ("segmentation", "reconstruction"):
-            raise ValueError("data.patch_size cuts the tiles, so its trials would have different validation data.")
-        if self.task == "reconstruction" and any(key.startswith("data.filter") for key in searched):
-            raise ValueError("data.filter changes what is reconstructed, so its trials could not be compared.")
-        if "val_loss" in self.objectives and (changing := {key for key in searched if key.startswith(_LOSS_KEYS)}):
-            raise ValueError(f"{min(changing)} changes the scale of val_loss. Search for another metric.")
+        for key in self.search.space if self.search else ():
+            if reason := self.unsearchable(key):
+                raise ValueError(reason)
         return self
+
+    def unsearchable(self, key: str) -> str | None:
+        """Return why trials that differ in this key could not be compared, if they could not."""
+        if key == "data.patch_size" and self.task in ("segmentation", "reconstruction"):
+            return "data.patch_size cuts the tiles, so its trials would have different validation data."
+        if self.task == "reconstruction" and key.startswith("data.filter"):
+            return "data.filter changes what is reconstructed, so its trials could not be compared."
+        if "val_loss" in self.objectives and key.startswith(_LOSS_KEYS):
+            return f"{key} changes the scale of val_loss. Search for another metric."
+        return None
 
     @model_validator(mode="after")
     def _check_base_names(self) -> Self:

@@ -1,25 +1,27 @@
 """`campaign.json`: the role of each run in a campaign. A run folder that it does not name is in no table."""
 
-import re
 import uuid
-from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
 
 from polsweep.errors import InputError
+from polsweep.records.migrations import upgrade_manifest
 from polsweep.support.storage import Place, read_json, write_json
 
 MANIFEST_FILE = "campaign.json"
 BASE, MAIN = "base", "main"
 TO_REPEAT = "To repeat it"
 
+Role = Literal["base", "arm", "control", "finalist", "trial"]
+
 
 def arm_title(name: str, protocol: str) -> str:
-    """An arm's name with its protocol, unless that is the main one."""
+    """Return an arm's name with its protocol, unless that is the main one."""
     return name if protocol == MAIN else f"{name} [{protocol}]"
 
 
 @dataclass(frozen=True)
-class TrialRole:
+class Trial:
     """A trial as the search saw it. `state` is open, finished or pruned.
 
     `scores` has one value for each objective: of the epoch that it kept, or would keep, among its `epochs`.
@@ -34,42 +36,76 @@ class TrialRole:
 
 
 @dataclass(frozen=True)
-class Arm:
-    """Runs that differ by seed alone. The first arm of a `protocol` is its base.
+class ArmRun:
+    """One of an arm's runs. Under a split of folds it tests one `fold`, which may be one whole `scene`."""
 
-    An arm that turns out to equal an earlier one of its protocol names it in `same_as`.
+    run_id: str
+    seed: int
+    fold: int | None = None
+    scene: str | None = None
+
+
+@dataclass(frozen=True)
+class Arm:
+    """Runs that differ by seed and fold alone.
+
+    `trials` is the size of the search that tuned these very settings, and 0 if they were inherited or written by hand.
+    An arm that is not `tested` has validation scores only. One that turns out to equal an earlier one of its protocol
+    names it in `same_as`.
     """
 
     name: str
+    role: Role
     stage: str
-    changes: dict[str, Any]
-    run_ids: list[str]
+    changes: dict[str, Any] = field(default_factory=dict)
+    runs: list[ArmRun] = field(default_factory=list)
     protocol: str = MAIN
     same_as: str | None = None
+    trials: int = 0
+    tested: bool = True
 
     @property
     def title(self) -> str:
         return arm_title(self.name, self.protocol)
 
     @property
-    def is_finalist(self) -> bool:
-        """Of a search, and not chosen as the base. In a comparison, its campaign's name comes first."""
-        return self.stage == "confirm" and bool(re.search(r"(^|: )trial-\d+$", self.name))
+    def run_ids(self) -> list[str]:
+        return [run.run_id for run in self.runs]
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Which finalist of a study won, on which seeds. Finalists are named by the run of their trial."""
+    """Which finalist of a study won, on which seeds, and each finalist's mean of the first objective on them.
+
+    Finalists are named by the run of their trial.
+    """
 
     winner: str
-    study: str
-    finalists: list[str]
     seeds: list[int]
+    means: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass
+class Study:
+    """The search for one `arm`, or for the base if that is None. `name` is its folder under `searches/`."""
+
+    name: str
+    arm: str | None
+    space: dict[str, dict[str, Any]]
+    trials: list[Trial] = field(default_factory=list)
+    choice: Choice | None = None
+
+    def as_arm(self) -> Arm:
+        """Return the arm that the tables list its trials under."""
+        return Arm("search" if self.arm is None else f"{self.arm}: search", "trial", "search", tested=False)
+
+    def finalist_name(self, trial: Trial) -> str:
+        return f"trial-{trial.number}" if self.arm is None else f"{self.arm}: trial-{trial.number}"
 
 
 @dataclass
 class Manifest:
-    """`job` holds the keys that the job set; `objectives` and `space` are its search's, with defaults filled in.
+    """`job` holds the keys that the job set, and `objectives` are those of its searches.
 
     `active` has the runs that the latest driver was at when it last wrote.
     """
@@ -79,35 +115,41 @@ class Manifest:
     task: str = "pixel"
     job: dict[str, Any] = field(default_factory=dict)
     objectives: list[str] = field(default_factory=list)
-    space: dict[str, dict[str, Any]] = field(default_factory=dict)
     provenance: dict[str, str] = field(default_factory=dict)
-    trials: list[TrialRole] = field(default_factory=list)
+    studies: list[Study] = field(default_factory=list)
     arms: list[Arm] = field(default_factory=list)
-    choice: Choice | None = None
     active: list[str] = field(default_factory=list)
     complete: bool = False
 
     @classmethod
     def read(cls, campaign: Place) -> Self:
-        stored = read_json(campaign / MANIFEST_FILE)
+        stored = read_json(campaign / MANIFEST_FILE, upgrade_manifest)
         if stored is None:
             raise InputError(f"{campaign} is not a campaign folder: it has no {MANIFEST_FILE}. Give a run's --out.")
-        roles: dict[str, Any] = {
-            "trials": [TrialRole(**trial) for trial in stored["trials"]],
-            "arms": [Arm(**arm) for arm in stored["arms"]],
-            "choice": stored["choice"] and Choice(**stored["choice"]),
-        }
-        return cls(**stored | roles)
+        for study in stored["studies"]:
+            study["trials"] = [Trial(**trial) for trial in study["trials"]]
+            study["choice"] = study["choice"] and Choice(**study["choice"])
+        for arm in stored["arms"]:
+            arm["runs"] = [ArmRun(**run) for run in arm["runs"]]
+        stored["studies"] = [Study(**study) for study in stored["studies"]]
+        stored["arms"] = [Arm(**arm) for arm in stored["arms"]]
+        return cls(**stored)
 
     def write(self, campaign: Place) -> None:
-        roles = {"trials": list(map(vars, self.trials)), "arms": list(map(vars, self.arms))}
-        write_json(campaign / MANIFEST_FILE, vars(self) | roles | {"choice": self.choice and asdict(self.choice)})
+        # Not `asdict`, whose deep copies would slow down a search of many trials.
+        studies = [
+            vars(study) | {"trials": list(map(vars, study.trials)), "choice": study.choice and vars(study.choice)}
+            for study in self.studies
+        ]
+        arms = [vars(arm) | {"runs": list(map(vars, arm.runs))} for arm in self.arms]
+        write_json(campaign / MANIFEST_FILE, vars(self) | {"studies": studies, "arms": arms})
 
     def bases(self) -> dict[str, Arm]:
-        """Each protocol's base. While finalists compete, there is none."""
-        first = {arm.protocol: arm for arm in reversed(self.arms)}
-        return {
-            name: first[name]
-            for name in dict.fromkeys(arm.protocol for arm in self.arms)
-            if first[name].stage != "control" and not first[name].is_finalist
-        }
+        """Return each protocol's base. While finalists compete, there is none."""
+        return {arm.protocol: arm for arm in self.arms if arm.role == "base"}
+
+    def tuned_arm(self, study: Study) -> str:
+        """Return what the tables call the arm that a study searched for."""
+        if study.arm is not None:
+            return study.arm
+        return base.name if (base := self.bases().get(MAIN)) else BASE

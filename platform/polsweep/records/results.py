@@ -8,7 +8,7 @@ from typing import Self
 from polsweep.config.objectives import EACH_EPOCH
 from polsweep.errors import InputError
 from polsweep.records.manifest import MAIN, Arm, Manifest
-from polsweep.records.run_record import SEARCH, Record, read_records
+from polsweep.records.run_record import Record, read_records
 from polsweep.support.storage import Place
 
 
@@ -72,13 +72,14 @@ def side_by_side(campaigns: Sequence[Place]) -> Results:
         for protocol, base in results.manifest.bases().items():
             if not (runs := results.runs(base)):
                 continue
-            setting = repr([protocol, runs[0].config["ground"], runs[0].settings["split.kind"]])
+            setting = repr([protocol, runs[0].config["labels_digest"], runs[0].settings["split.kind"]])
             shared = protocols.setdefault(setting, f"{label}, {protocol}" if protocols else MAIN)
             for arm in (arm for arm in results.manifest.arms if arm.protocol == protocol):
                 twin = next((other.name for other in merged.arms if other.run_ids == arm.run_ids), None)
                 if twin and arm.stage == "control":
                     continue
-                merged.arms.append(replace(arm, name=f"{label}: {arm.name}", protocol=shared, same_as=twin))
-                found = (record for record in results.runs(arm) if record.arm is not SEARCH)
+                role = "arm" if arm.role == "base" and shared in merged.bases() else arm.role
+                merged.arms.append(replace(arm, name=f"{label}: {arm.name}", role=role, protocol=shared, same_as=twin))
+                found = (record for record in results.runs(arm) if record.arm.role != "trial")
                 records |= {run.run_id: replace(run, arm=merged.arms[-1]) for run in found if run.run_id not in records}
     return Results(merged, list(records.values()))

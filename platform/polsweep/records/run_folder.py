@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
+from polsweep.records import migrations
 from polsweep.records.metrics import Evaluation
 from polsweep.support.storage import Place, read_arrays, read_json, write_arrays, write_bytes, write_json
 
@@ -48,6 +49,7 @@ class Result:
     reason: str | None = None
     kept_epoch: int | None = None
     cut_short: bool = False
+    tested: bool = False
     metrics: dict[str, float] = field(default_factory=dict)
     costs: dict[str, float] = field(default_factory=dict)
     confusion: dict[str, dict[str, list[list[int]]]] = field(default_factory=dict)
@@ -56,8 +58,8 @@ class Result:
     trained_with: dict[str, str] = field(default_factory=dict)
 
     def settles(self, test: bool) -> bool:
-        """Whether nothing is left to do for a run that must, or need not, be tested."""
-        return self.status == "diverged" or not test or "test" in self.confusion
+        """Return whether nothing is left to do for a run that must, or need not, be tested."""
+        return self.status == "diverged" or not test or self.tested
 
     def scored(self, part: str, evaluation: Evaluation, geography: "Geography") -> Self:
         result = replace(
@@ -65,12 +67,13 @@ class Result:
             metrics=self.metrics | {f"{part}_{name}": value for name, value in evaluation.metrics.items()},
             confusion=self.confusion | {part: {name: cells.tolist() for name, cells in evaluation.confusions.items()}},
         )
-        if part == "test":
-            result = replace(result, by_cell=_tally(geography.cells[evaluation.units], evaluation.unit_scores))
-        if part == "test" and geography.distances is not None:
-            bins = np.take(DISTANCE_BINS, np.digitize(geography.distances[evaluation.units], DISTANCE_BINS) - 1)
-            result = replace(result, by_distance=_tally(bins, evaluation.unit_scores))
-        return result
+        if part != "test":
+            return result
+        result = replace(result, tested=True, by_cell=_tally(geography.cells, evaluation.unit_scores))
+        if geography.to_train is None:
+            return result
+        bins = np.take(DISTANCE_BINS, np.digitize(geography.to_train, DISTANCE_BINS) - 1)
+        return replace(result, by_distance=_tally(bins, evaluation.unit_scores))
 
     def with_costs(self, **costs: float) -> Self:
         return replace(self, costs=self.costs | costs)
@@ -102,18 +105,18 @@ class RunFolder:
             write_bytes(self.path / "code" / name, text.encode())
 
     def config(self) -> dict[str, Any]:
-        return read_json(self.path / "config.json") or {}
+        return read_json(self.path / "config.json", migrations.upgrade_config) or {}
 
     def write_config(self, config: dict[str, Any]) -> None:
         write_json(self.path / "config.json", config)
 
     def training(self) -> tuple[list[Epoch], int | None]:
-        """The epochs so far, and the model's number of real parameters."""
+        """Return the epochs so far, and the model's number of real parameters."""
         stored = read_json(self.path / "history.json") or {}
         return stored.get("epochs", []), stored.get("parameters")
 
     def objectives(self) -> dict[str, float] | None:
-        """All that a search may optimise, if training has finished."""
+        """Return all that a search may optimise, if training has finished."""
         result = self.result()
         if result is None or result.status != "finished":
             return None
@@ -125,7 +128,7 @@ class RunFolder:
         write_json(self.path / "history.json", {"parameters": parameters, "epochs": epochs})
 
     def result(self) -> Result | None:
-        stored = read_json(self.path / "result.json")
+        stored = read_json(self.path / "result.json", migrations.upgrade_result)
         return Result(**stored) if stored else None
 
     def commit(self, result: Result) -> None:
@@ -137,12 +140,12 @@ class RunFolder:
             if name.startswith(("resume-", ".resume-", ".model.pt.", ".test.npz.")):
                 (self.path / name).unlink(missing_ok=True)
 
-    def seats(self) -> list[dict[str, Any]]:
-        """The node and the GPUs of each worker of the latest attempt."""
-        return (read_json(self.path / "workers.json") or {}).get("seats", [])
+    def workers(self) -> list[dict[str, Any]]:
+        """Return the node and the GPUs of each worker of the latest attempt."""
+        return (read_json(self.path / "workers.json", migrations.upgrade_workers) or {}).get("workers", [])
 
-    def write_seats(self, seats: list[dict[str, Any]]) -> None:
-        write_json(self.path / "workers.json", {"seats": seats})
+    def write_workers(self, workers: list[dict[str, Any]]) -> None:
+        write_json(self.path / "workers.json", {"workers": workers})
 
     def failure(self) -> str | None:
         return (read_json(self.path / "failure.json") or {}).get("reason")
@@ -163,5 +166,5 @@ class RunFolder:
         write_arrays(self.path / "test.npz", arrays)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The test's predictions, and what the report draws."""
+        """Return the test's predictions, and what the report draws."""
         return read_arrays(self.path / "test.npz")

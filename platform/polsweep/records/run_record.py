@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from polsweep.config.settings import CONTROLS
-from polsweep.records.manifest import Arm, Manifest, TrialRole
+from polsweep.records.manifest import Arm, Manifest, Trial
 from polsweep.records.run_folder import Epoch, Result, RunFolder, training_totals
 from polsweep.support.dotted import flatten
 from polsweep.support.phrases import counted
 from polsweep.support.storage import Place
 
-SEARCH = Arm("search", "search", {}, [])
 _REQUESTS_AT_ONCE = 16
 
 
@@ -44,13 +43,20 @@ class Record:
         return self.config["settings"]["seed"]
 
     @property
+    def fold(self) -> int | None:
+        return self.config["settings"].get("fold")
+
+    @property
     def name(self) -> str:
-        return f"trial {self.trial}" if self.arm is SEARCH else f"{self.arm.title}, seed {self.seed}"
+        if self.arm.role == "trial":
+            return f"{self.arm.name.removesuffix('search')}trial {self.trial}"
+        name = f"{self.arm.title}, seed {self.seed}"
+        return name if self.fold is None else f"{name}, fold {self.fold}"
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """The dotted settings that the run used, without its seed."""
-        return {key: value for key, value in flatten(self.config["settings"]).items() if key != "seed"}
+        """The dotted settings that the run used, without its seed and its fold."""
+        return {key: value for key, value in flatten(self.config["settings"]).items() if key not in ("seed", "fold")}
 
     @cached_property
     def metrics(self) -> dict[str, float]:
@@ -94,42 +100,44 @@ class Record:
         return not self.settings.keys().isdisjoint(["split.test", "split.scale"])
 
     def shows(self, part: str) -> bool:
-        return part != "test" or self.arm is not SEARCH
+        return part != "test" or self.arm.tested
 
     def headline(self) -> list[str]:
-        """The main scores, as text."""
+        """Return the main scores, as text."""
         forms = {"val_oa": "val OA {:.2f}", "test_oa": "test OA {:.2f}"}
         forms |= {"val_mse": "val MSE {:.3g}", "test_mse": "test MSE {:.3g}"}
         return [form.format(self.metrics[key]) for key, form in forms.items() if key in self.metrics]
 
     def outcome(self, status: str | None = None) -> str:
-        """The status and main scores, in a line for a person."""
+        """Return the status and main scores, in a line for a person."""
         count = self.costs["epochs"]
         epochs = f" after {counted(int(count), 'epoch')}" if count else ""
         summary = ", ".join([(status or self.status) + epochs, *self.headline()])
         return f"{summary}. {self.reason}" if self.reason else summary
 
 
-def _read(campaign: Place, run_id: str, arm: Arm, trial: TrialRole | None) -> Record:
+def _read(campaign: Place, run_id: str, arm: Arm, trial: Trial | None) -> Record:
     folder = RunFolder(campaign / "runs" / run_id)
     result, reason = folder.result(), folder.failure()
-    if result is not None and result.settles(test=arm is not SEARCH):
+    if result is not None and result.settles(arm.tested):
         status, reason = str(result.status), result.reason
     elif reason is not None:
         status = "failed"
     else:
-        status = "pruned" if arm is SEARCH and trial and trial.state == "pruned" else "unfinished"
+        status = "pruned" if arm.role == "trial" and trial and trial.state == "pruned" else "unfinished"
     number, (history, parameters) = trial.number if trial else None, folder.training()
     return Record(folder, arm, number, status, reason, folder.config(), history, parameters, result)
 
 
 def read_records(campaign: Place, manifest: Manifest, only: set[str] | None = None) -> list[Record]:
-    """The arms' runs, then the other trials; or `only` some of them. A run whose folder was deleted is left out."""
-    trials = {trial.run_id: trial for trial in manifest.trials}
+    """Return the arms' runs and then the other trials, or `only` some of them. A deleted run is left out."""
+    trials = {trial.run_id: trial for study in reversed(manifest.studies) for trial in study.trials}
     arms: dict[str, Arm] = {}
     for arm in manifest.arms:
         arms |= {run_id: arm for run_id in arm.run_ids if run_id not in arms}
-    arms |= {run_id: SEARCH for run_id in trials if run_id not in arms}
+    for study in manifest.studies:
+        searching = study.as_arm()
+        arms |= {trial.run_id: searching for trial in study.trials if trial.run_id not in arms}
     wanted = [key for key in arms if only is None or key in only]
     with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
         each = map if isinstance(campaign, Path) else pool.map

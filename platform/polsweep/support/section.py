@@ -7,6 +7,9 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 from polsweep.errors import suggest
 
+ADDED = "added"
+"""Marks a key, as `Annotated[int, ADDED]`, that stored campaigns lack. See `polsweep.config.naming`."""
+
 
 def refuse_truth_value(key: str, value: Any, expected: Any) -> None:
     """YAML reads `yes`, `on` and `true` as truth values, which pydantic would take for the number 1."""

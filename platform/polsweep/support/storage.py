@@ -5,7 +5,7 @@ import json
 import os
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
@@ -15,7 +15,7 @@ from zipfile import BadZipFile
 from polsweep.errors import InputError
 from polsweep.support.bucket import BucketPath
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Place = Path | BucketPath
 
@@ -60,10 +60,13 @@ def write_json(path: Place, content: dict[str, Any]) -> None:
     write_bytes(path, json.dumps({"format_version": FORMAT_VERSION, **content}).encode())
 
 
-def read_json(path: Place) -> dict[str, Any] | None:
-    """What `write_json` was given, or None if there is no such file."""
+def read_json(path: Place, upgrade: Callable[[dict[str, Any]], dict[str, Any]] | None = None) -> dict[str, Any] | None:
+    """Return what `write_json` was given, or None if there is no such file. A file of format 1 is `upgrade`d."""
     try:
-        return check_format(json.loads(path.read_bytes()), path)
+        content = json.loads(path.read_bytes())
+        is_old = isinstance(content, dict) and content.get("format_version") == 1
+        content = check_format(content, path)
+        return upgrade(content) if upgrade and is_old else content
     except FileNotFoundError:
         return None
     except (json.JSONDecodeError, UnicodeDecodeError) as error:

@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from scipy.ndimage import distance_transform_edt
 
-from polsweep.config.settings import WISHART_WINDOW, RunSettings
+from polsweep.config.settings import WISHART_WINDOW
 from polsweep.data.labelled import LabelledScene
 from polsweep.data.sampling.patches import shared_tensor
 from polsweep.polarimetry.filters import boxcar
 from polsweep.polarimetry.wishart import WishartClassifier
 from polsweep.records.metrics import classified
-from polsweep.records.run_folder import Result, RunFolder
+from polsweep.records.run_folder import Result
 from polsweep.training import workers
-from polsweep.training.spec import Assignment, layout_of
+from polsweep.training.spec import RunSpec, layout_of
 
 
 def nearest_label(scene: LabelledScene, train: np.ndarray, pixels: np.ndarray) -> np.ndarray:
@@ -35,16 +35,20 @@ def wishart(scene: LabelledScene, train: np.ndarray, pixels: np.ndarray) -> np.n
 
 
 class ControlRun:
-    """Has the interface of `Run`, and is done in one step."""
+    """A control has the interface of `Run`, and is done in one step."""
 
-    def __init__(self, settings: RunSettings, assignment: Assignment, folder: RunFolder) -> None:
-        self.settings, self.assignment, self.folder = settings, assignment, folder
+    is_paused = False
+
+    def __init__(self, spec: RunSpec) -> None:
+        self.spec, self.settings, self.folder = spec, spec.settings, spec.folder
+        self.done = False
         self.notices: list[str] = []
 
     def advance(self) -> None:
+        self.done = True
         if workers.rank() != 0:
             return
-        started, scene, split = time.perf_counter(), self.assignment.data, self.assignment.split
+        started, scene, split = time.perf_counter(), self.spec.data, self.spec.split
         assert isinstance(scene, LabelledScene)
         train, val, test = map(layout_of(self.settings, scene).units, (split.train, split.val, split.test))
         classify = wishart if self.settings.control == "wishart" else nearest_label
@@ -53,6 +57,6 @@ class ControlRun:
         for part, units, predicted in zip(("val", "test"), (val, test), predictions, strict=True):
             if len(units):
                 evaluation = classified(units, scene.labels.ravel()[units], predicted, len(scene.classes))
-                result = result.scored(part, evaluation, self.assignment.geography)
+                result = result.scored(part, evaluation, self.spec.geography)
         self.folder.write_arrays({"units": evaluation.units, "predicted": evaluation.predicted})
         self.folder.commit(result.with_costs(evaluation_seconds=time.perf_counter() - started))

@@ -13,16 +13,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from polsweep.config.settings import RunSettings
 from polsweep.inference.checkpoint import DamagedCheckpointError, load_tensors, save_tensors
 from polsweep.models.counting import paper_parameters, real_parameters
 from polsweep.nn.polyphase import selection_entropies, set_temperature
 from polsweep.records.metrics import off_grid_share
-from polsweep.records.run_folder import Epoch, Result, RunFolder, training_totals
+from polsweep.records.run_folder import Epoch, Result, training_totals
 from polsweep.training import probes, workers
 from polsweep.training.costs import inference_milliseconds
 from polsweep.training.schedules import lr_factor, temperature_at
-from polsweep.training.spec import Assignment
+from polsweep.training.spec import RunSpec
 from polsweep.training.tasks import TASK_TYPES
 
 
@@ -36,24 +35,18 @@ def adamw(model: nn.Module, weight_decay: float) -> torch.optim.AdamW:
 
 
 class Run:
-    """Trains in `folder` from wherever that stands, then, if `test` is set, scores the kept weights on test items.
+    """A run trains from wherever its folder stands, and then scores the kept weights if it is to be tested.
 
     Every worker builds one and calls it in step. Batches depend on the seed and the epoch alone, so neither the
     number of workers nor an interruption changes them. `notices` says what was found damaged.
     """
 
-    def __init__(
-        self,
-        settings: RunSettings,
-        assignment: Assignment,
-        folder: RunFolder,
-        test: bool = True,
-        device: torch.device | str = "cpu",
-    ) -> None:
-        self.settings, self.assignment, self.folder, self.test = settings, assignment, folder, test
+    def __init__(self, spec: RunSpec, device: torch.device | str = "cpu") -> None:
+        settings, folder = spec.settings, spec.folder
+        self.spec, self.settings, self.folder = spec, settings, folder
         self.writes, self.is_users = workers.rank() == 0, "model" in settings.references
         torch.manual_seed(settings.seed)
-        self.task = TASK_TYPES[settings.task](settings, assignment, torch.device(device))
+        self.task = TASK_TYPES[settings.task](spec, torch.device(device))
         self.model = self.replicated = self.task.model
         self.optimizer = adamw(self.model, settings.train.weight_decay)
         self.history: list[Epoch] = []
@@ -70,7 +63,12 @@ class Run:
 
     @property
     def done(self) -> bool:
-        return self.result is not None and self.result.settles(self.test)
+        return self.result is not None and self.result.settles(self.spec.test)
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether the run has reached the epoch at which a search decides on it."""
+        return self.spec.until_epoch is not None and len(self.history) >= self.spec.until_epoch
 
     def advance(self) -> None:
         """Do one epoch or, after the last, the test."""
@@ -118,7 +116,7 @@ class Run:
         epoch = {"epoch": number, **trained, "train_seconds": time.perf_counter() - started}
         if self.is_users:
             workers.adopt_first_buffers(self.model)
-        if len(val := self.assignment.split.val):
+        if len(val := self.spec.split.val):
             epoch |= {f"val_{name}": value for name, value in self.task.evaluate(val, thorough=False).metrics.items()}
         # A buffer of the user's, such as an attention mask, may hold infinities by design.
         weights = self.model.parameters() if self.is_users else self.model.state_dict().values()
@@ -144,13 +142,13 @@ class Run:
     def _fit(self) -> Epoch:
         task, items = self.task, self.task.train_items
         self.model.fit(task.inputs(items), task.labels[items].long())  # type: ignore[operator]
-        return {"train_loss": task.evaluate(self.assignment.split.train, thorough=False).metrics["loss"]}
+        return {"train_loss": task.evaluate(self.spec.split.train, thorough=False).metrics["loss"]}
 
     def _train(self, number: int, deadline: float) -> tuple[Epoch, bool]:
         """What was applied and measured, and whether there was time for every batch."""
         train, task = self.settings.train, self.task
         generator = np.random.default_rng([self.settings.seed, number])
-        items = task.tensor(generator.permutation(self.assignment.split.train))
+        items = task.tensor(generator.permutation(self.spec.split.train))
         key = int(generator.integers(2**32))
         torch.manual_seed(key + workers.rank())
         applied = {"lr": train.lr * lr_factor(train.schedule, number, train.epochs, train.warmup_epochs)}
@@ -194,8 +192,8 @@ class Run:
         result = Result("finished", kept_epoch=self.kept["epoch"], cut_short=cut_short)
         if cut_short:
             result = replace(result, reason=f"Cut short at the limit of {self.settings.train.max_minutes:g} minutes.")
-        if len(val := self.assignment.split.val):
-            result = result.scored("val", self.task.evaluate(val, thorough=True), self.assignment.geography)
+        if len(val := self.spec.split.val):
+            result = result.scored("val", self.task.evaluate(val, thorough=True), self.spec.geography)
         if self.writes:
             self.task.save(self.folder.model_file)
         self._commit(
@@ -207,11 +205,11 @@ class Run:
         )
 
     def _test(self, trained: Result) -> None:
-        started, test = time.perf_counter(), self.assignment.split.test
-        if len(val := self.assignment.split.val) and "val" not in trained.confusion:
-            trained = trained.scored("val", self.task.evaluate(val, thorough=True), self.assignment.geography)
+        started, test = time.perf_counter(), self.spec.split.test
+        if len(val := self.spec.split.val) and "val" not in trained.confusion:
+            trained = trained.scored("val", self.task.evaluate(val, thorough=True), self.spec.geography)
         evaluation = self.task.evaluate(test, thorough=True)
-        self.result = trained.scored("test", evaluation, self.assignment.geography)
+        self.result = trained.scored("test", evaluation, self.spec.geography)
         if not self.writes:
             return
         costs = {"evaluation_seconds": trained.costs["evaluation_seconds"] + time.perf_counter() - started}

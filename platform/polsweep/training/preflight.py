@@ -2,15 +2,15 @@
 
 import torch
 
-from polsweep.config.settings import RunSettings
 from polsweep.errors import InputError
-from polsweep.training.spec import Assignment
+from polsweep.training.spec import RunSpec
 from polsweep.training.tasks import TASK_TYPES
 from polsweep.user_code.loading import blamed, portable
 
 
-def try_one_step(settings: RunSettings, assignment: Assignment) -> None:
-    task, name = TASK_TYPES[settings.task](settings, assignment, torch.device("cpu")), portable(settings.model["name"])
+def try_one_step(spec: RunSpec) -> None:
+    settings = spec.settings
+    task, name = TASK_TYPES[settings.task](spec, torch.device("cpu")), portable(settings.model["name"])
     items = task.train_items[:2]
     inputs = task.inputs(items)
     with blamed(f"{name} failed on a complex64 input of shape {tuple(inputs.shape)}"):

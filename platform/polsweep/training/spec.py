@@ -1,24 +1,50 @@
-"""What a run is given: its data, its split, and where those lie."""
+"""The specification of a run: everything that a worker needs to train it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from polsweep.config.settings import RunSettings
 from polsweep.data.collections.images import LabelledImages
 from polsweep.data.labelled import LabelledScene
 from polsweep.data.sampling.layouts import Geography, ImageLayout, Layout, MaskedImageLayout, PixelLayout, TileLayout
 from polsweep.data.sampling.splits import Split
+from polsweep.records.run_folder import RunFolder
+from polsweep.user_code.sources import Sources
 
 Data = LabelledScene | LabelledImages
 
 
 @dataclass(frozen=True)
-class Assignment:
+class RunSpec:
+    """A run with its data, its split and its folder.
+
+    A run that is not to be `test`ed ends with its validation scores. One with an `until_epoch` pauses after that epoch,
+    so that a search can decide whether it goes on. `identity` is all that decides the result, and its hash is the name
+    of the folder. `sources` holds the user's code, by the references that the settings make to it.
+    """
+
+    settings: RunSettings
+    folder: RunFolder
     data: Data
     split: Split
     geography: Geography
+    test: bool = True
+    until_epoch: int | None = None
+    identity: dict[str, Any] = field(default_factory=dict)
+    sources: dict[str, Sources] = field(default_factory=dict)
+
+    @property
+    def run_id(self) -> str:
+        return self.folder.path.name
+
+    def is_settled(self) -> bool:
+        """Return whether the folder already holds all that the run is to produce."""
+        result = self.folder.result()
+        return result is not None and result.settles(self.test)
 
 
 def layout_of(settings: RunSettings, data: Data) -> Layout:
+    """Return the layout of the items that the run's task takes from its data."""
     if isinstance(data, LabelledImages):
         size = settings.data.patch_size or min(data.shape)
         return ImageLayout(data) if settings.task == "image" else MaskedImageLayout(data, size)

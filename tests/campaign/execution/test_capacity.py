@@ -74,7 +74,9 @@ def groups_in(state):
 def gpus_of_runs(tmp_path, changes):
     runs = polsweep.run(write_job(tmp_path, changes), out=tmp_path / "out", quiet=True).runs
     assert set(runs["status"]) == {"finished"}
-    seats = [RunFolder(tmp_path / "out/runs" / run_id).seats() for run_id in runs.query("stage != 'control'")["run_id"]]
+    seats = [
+        RunFolder(tmp_path / "out/runs" / run_id).workers() for run_id in runs.query("stage != 'control'")["run_id"]
+    ]
     return sorted(sorted(gpu for seat in run for gpu in seat["gpus"]) for run in seats)
 
 

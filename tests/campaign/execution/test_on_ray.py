@@ -121,13 +121,13 @@ def test_a_campaign_outlives_a_dead_worker_a_lack_of_memory_and_a_stop(tmp_path,
         run_job(tmp_path, {"ablate.arms": arms}, stop_after=0)
     write_job(tmp_path, {"ablate.arms": arms, "resources.cpus": available_cpus()})
     manifest = json.loads((tmp_path / "out/campaign.json").read_text())
-    folders = {arm["name"]: tmp_path / "out/runs" / arm["run_ids"][0] for arm in manifest["arms"]}
+    folders = {arm["name"]: tmp_path / "out/runs" / arm["runs"][0]["run_id"] for arm in manifest["arms"]}
     history = RunFolder(folders["endless"]).training
 
     driver, mark = start(tmp_path)
     wait_for(lambda: len(history()[0]) > 2, driver)
     assert re.search(r"endless, seed 0: running .* On 127\.0\.0\.1", "\n".join(status_lines(tmp_path / "out")))
-    (worker,) = [process for process in marked(mark) if "ray::Steps" in " ".join(process.cmdline())]
+    (worker,) = [process for process in marked(mark) if "ray::RunGroup" in " ".join(process.cmdline())]
     worker.kill()
     before = len(history()[0])
     wait_for(lambda: len(history()[0]) > before + 2, driver)
@@ -189,7 +189,7 @@ def test_a_killed_trainer_leaves_nothing_reserved(tmp_path):
     write_job(tmp_path, {"resources.workers": 2, "train.epochs": 60})
     driver, mark = start(tmp_path)
     wait_for(lambda: list(tmp_path.glob("out/runs/*/history.json")), driver)
-    (relay,) = [process for process in marked(mark) if "ray::Steps" in " ".join(process.cmdline())]
+    (relay,) = [process for process in marked(mark) if "ray::RunGroup" in " ".join(process.cmdline())]
     relay.kill()
     assert driver.wait(120) == 0, (tmp_path / "log").read_text()
     assert (tmp_path / "log").read_text().count("lost a worker") == 1

@@ -7,7 +7,7 @@ from rasterio import Affine
 from rasterio.control import GroundControlPoint
 
 import miniatures as m
-from polsweep.campaign.specs import OrderBook
+from polsweep.campaign.specs import SpecFactory
 from polsweep.config.settings import RunSettings
 from polsweep.data.labelled import load_labelled_scene
 from polsweep.data.readers import read_scene
@@ -64,7 +64,7 @@ def test_a_split_must_lie_on_the_cropped_and_multilooked_scene(keys, tmp_path):
     def order(**profile):
         split = {"kind": "mask", "path": m.geotiff(tmp_path / "split.tif", [regions], **profile)}
         settings = RunSettings(data=keys | more | {"patch_size": 1}, split=split, model={"name": "mlp"})
-        return OrderBook(place_of(str(tmp_path / "campaign"))).order(settings, True)
+        return SpecFactory(place_of(str(tmp_path / "campaign"))).make(settings, True)
 
     assert len(order(transform=grid).split.test) == 18
     for fault in FAULTS.values():

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
@@ -21,7 +22,7 @@ def test_distances_by_brute_force():
     layout = PixelLayout(LABELS)
     split = drawn(layout, kind="random", train=0.002, test=0.02)
     train, test = (np.column_stack(np.divmod(items, LABELS.shape[1])) for items in (split.train, split.test))
-    assert np.array_equal(layout.geography(split).distances[split.test], abs(test[:, None] - train).max(2).min(1))
+    assert np.array_equal(layout.geography(split).to_train, abs(test[:, None] - train).max(2).min(1))
 
 
 def test_random_tiles_are_70_15_15_for_every_seed():
@@ -40,7 +41,7 @@ def test_grouped_tiles_stay_together_and_clear_of_a_filter(buffer):
     split = drawn(layout, buffer=buffer, block_size=32)
     blocks = [{(item // 204 // 32, item % 204 // 32) for item in items} for items in vars(split).values()]
     assert all(one and other and not one & other for one, other in combinations(blocks, 2))
-    assert layout.geography(split).distances[layout.units(np.concatenate([split.val, split.test]))].min() > buffer
+    assert layout.geography(replace(split, test=np.concatenate([split.val, split.test]))).to_train.min() > buffer
 
 
 def test_a_tile_across_two_regions_of_a_mask_is_dropped():
@@ -67,4 +68,4 @@ def test_real_patches_leak_under_a_random_split_only(real_data):
     images = load_images(SceneSource(path=real_data / "s1-patches"))
     assert len(set(images.labels[assert_no_overlap(images).test])) == 8
     split = drawn(ImageLayout(images), kind="random")
-    assert np.mean(ImageLayout(images).geography(split).distances[split.test] < 64) > 0.5
+    assert np.mean(ImageLayout(images).geography(split).to_train < 64) > 0.5

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from campaigns import run_job, write_job
+from polsweep.campaign.outline import outline
 from polsweep.campaign.runner import Campaign
 from polsweep.data.labelled import load_labelled_scene
 from polsweep.job.loading import load_job
@@ -46,7 +47,7 @@ def test_an_arm_with_a_wider_patch_is_named_and_gets_no_verdict(tmp_path, job):
 
 def test_the_plan_names_each_arm_and_search_that_overlaps_more(tmp_path, job):
     def described(changes):
-        return "\n".join(Campaign(Plan(load_job(write_job(tmp_path, job | changes))), tmp_path / "out").describe())
+        return "\n".join(outline(Campaign(Plan(load_job(write_job(tmp_path, job | changes))), tmp_path / "out")))
 
     text = described({})
     assert "in the base, 0.0% of test patches" in text and "a validation patch" in text

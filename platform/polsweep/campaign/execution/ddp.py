@@ -9,7 +9,7 @@ import os
 import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from ipaddress import ip_address
 from pathlib import Path
@@ -28,7 +28,9 @@ from ray.train.torch.config import TorchConfig
 from polsweep.campaign.execution.cluster import ask_nodes, on_node
 from polsweep.campaign.execution.faults import PEER_IS_GONE, CommunicationError, WorkersLostError, error_text
 from polsweep.campaign.execution.placement import Placement
-from polsweep.campaign.execution.worker import Start, Ticket, Worker, check_gpu, own_gpu_ids
+from polsweep.campaign.execution.remote import RemoteWorker, check_gpu, own_gpu_ids
+from polsweep.campaign.execution.worker import Step
+from polsweep.training.spec import RunSpec
 
 _READY, _STOP = "ready", "stop"
 # Ranks wait for one another through whole test passes. A dead rank is noticed by other means.
@@ -65,7 +67,7 @@ class _Mailbox:
 def _serve(config: dict[str, Any]) -> None:
     mailbox, rank = config["mailbox"], ray.train.get_context().get_world_rank()
     device = ray.train.torch.get_device() if dist.get_backend() == "nccl" else "cpu"
-    worker = Worker(config["threads"], device, own_gpu_ids(), _check_own_gpu() if own_gpu_ids() else [])
+    worker = RemoteWorker(config["threads"], device, own_gpu_ids(), _check_own_gpu() if own_gpu_ids() else [])
     log = ray.get_runtime_context().get_node_id(), error_log()
     while (message := ray.get(mailbox.take.remote(rank))) != _STOP:
         mailbox.answer.remote(rank, log if message == _READY else worker.advance(message))
@@ -118,7 +120,7 @@ class RendezvousConfig(TorchConfig):
 
 
 class WorkerGroup:
-    """Has the interface of `Worker`. After an error the group is gone, and a new one is needed."""
+    """A group has the interface of `Worker`. After an error the group is gone, and a new one is needed."""
 
     def __init__(self, placement: Placement) -> None:
         self._mailbox: Any = (
@@ -143,12 +145,10 @@ class WorkerGroup:
         self._logs: list[tuple[str, Path]] = []
         self._logs = self._post(_READY)
 
-    def advance(self, ticket: Ticket | None) -> Start | None:
-        starts = self._post(ticket)
-        if ticket is None:
-            return None
-        notices = dict.fromkeys(notice for start in starts for notice in start.notices)
-        return Start([seat for start in starts for seat in start.seats], list(notices))
+    def advance(self, group: list[RunSpec]) -> Step:
+        steps: list[Step] = self._post(group)
+        notices = dict.fromkeys(notice for step in steps for notice in step.notices)
+        return replace(steps[0], workers=[each for step in steps for each in step.workers], notices=list(notices))
 
     def close(self) -> None:
         if not self._fit.done():

@@ -6,13 +6,12 @@ import pickle
 import time
 from collections import deque
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from polsweep.campaign.execution.ray_session import (
     forget_results,
     free_orphaned_groups,
     keeping_idle_actors,
-    ray,
     scratch_folder,
 )
 
@@ -24,39 +23,34 @@ from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from polsweep.campaign.execution.capacity import CENSUS_SECONDS, Capacity
+from polsweep.campaign.execution.executor import Listener, end_run, record_step
 from polsweep.campaign.execution.faults import MOST_ATTEMPTS, CommunicationError, Fault, WorkersLostError, error_text
+from polsweep.campaign.execution.remote import ObjectStore
 from polsweep.campaign.execution.shared_gpus import Slot
-from polsweep.campaign.execution.trainable import Steps
-from polsweep.campaign.execution.worker import Ticket
-from polsweep.campaign.scheduler import Director
-from polsweep.campaign.specs import Order
+from polsweep.campaign.execution.trainable import RunGroup
+from polsweep.campaign.scheduler import Scheduler
 from polsweep.errors import InputError
+from polsweep.training.spec import RunSpec
 
 _MOST_FAILED_STARTS = 8
 
 
-class Listener(Protocol):
-    def notice(self, run_id: str) -> None:
-        """The run has started, advanced or ended."""
-
-    def say(self, message: str) -> None: ...
-
-
 class _Dispatcher(Searcher):
-    """Gives Tune the director's orders as trials, as many as the nodes have room for, and again if workers are lost."""
+    """Gives Tune groups of runs as trials, as many as the nodes have room for, and again if workers are lost."""
 
-    def __init__(self, director: Director, first: Order, capacity: Capacity, listener: Listener) -> None:
+    def __init__(self, scheduler: Scheduler, capacity: Capacity, listener: Listener) -> None:
         super().__init__(metric="advanced", mode="max")
-        self._director, self._capacity, self._listener = director, capacity, listener
-        self._waiting = deque([first])
-        self._running: dict[str, Order] = {}
+        self._scheduler, self._capacity, self._listener = scheduler, capacity, listener
+        self._waiting: deque[list[RunSpec]] = deque()
+        # By Tune's trial, the runs of its group that have not ended.
+        self._running: dict[str, list[RunSpec]] = {}
         self._slots: dict[str, Slot] = {}
         self._heard_from: set[str] = set()
         self._faults: dict[str, Fault] = {}
         self._losses: dict[str, BaseException] = {}
         self._attempts: dict[str, int] = {}
         self._failed_starts = 0
-        self._stored: dict[int, Any] = {}
+        self._store = ObjectStore()
         self._room, self._counted = 0, -math.inf
         self.error: BaseException | None = None
 
@@ -65,26 +59,24 @@ class _Dispatcher(Searcher):
             raise self.error
         if len(self._running) >= self._current_room():
             return None
-        order = self._waiting.popleft() if self._waiting else self._director.next_order()
-        if order is None:
-            return Searcher.FINISHED if self._director.finished else None
-        self._running[trial_id] = order
+        placement = self._capacity.placement
+        group = self._waiting.popleft() if self._waiting else self._scheduler.next_group(placement.group_size)
+        if not group:
+            return Searcher.FINISHED if self._scheduler.finished else None
         if shared := self._capacity.shared_gpus:
             shared.reserve(self._ready_runs(), self._capacity.nodes)
             if (slot := shared.free_slot(self._slots.values())) is None:  # Other jobs hold the cards.
-                self._waiting.appendleft(self._running.pop(trial_id))
+                self._waiting.appendleft(group)
                 return None
             self._slots[trial_id] = slot
-        self._listener.notice(order.run_id)
-        parts = map(self._store, vars(order.assignment).values())
-        return {
-            "ticket": Ticket(order.settings, order.folder, order.test, order.sources, *parts),
-            "placement": self._capacity.placement,
-            "slot": self._slots.get(trial_id),
-        }
+        self._running[trial_id] = group
+        for spec in group:
+            self._listener.notice(spec.run_id)
+        travelling = [self._store.with_references(spec) for spec in group]
+        return {"group": travelling, "placement": placement, "slot": self._slots.get(trial_id)}
 
     def goes_on(self, trial_id: str, result: dict[str, Any]) -> bool:
-        order = self._running[trial_id]
+        """Take a step's result, and return whether any run of the group has more to do."""
         self._heard_from.add(trial_id)
         self._failed_starts = 0
         if fault := result.pop("fault", None):
@@ -95,15 +87,15 @@ class _Dispatcher(Searcher):
         if not result["advanced"]:
             self._capacity.check_new_nodes()  # The new worker may sit on a node that joined since the last census.
             return True
-        self._attempts.pop(order.run_id, None)
-        if start := result.pop("start"):
-            order.folder.write_seats(start.seats)
-            for notice in start.notices:
-                self._listener.say(notice)
-        order.folder.refresh()
-        goes_on = self._director.keep_going(order.run_id)
-        self._listener.notice(order.run_id)
-        return goes_on
+        step, group = result.pop("step"), self._running[trial_id]
+        record_step(step, self._scheduler, self._listener)
+        for run_id in step.advanced:
+            self._attempts.pop(run_id, None)
+        self._running[trial_id] = [spec for spec in group if spec.run_id not in step.ended]
+        for spec in group:
+            if spec.run_id in step.ended:
+                self._end_run(spec, step.ended[spec.run_id])
+        return bool(self._running[trial_id])
 
     def is_stranded(self, trial_id: str) -> bool:
         """Return whether the trial is bound to a card whose node is gone."""
@@ -120,10 +112,10 @@ class _Dispatcher(Searcher):
             self.error = self.error or problem
 
     def save(self, checkpoint_path: str) -> None:
-        """The director's state is on disk already."""
+        """The scheduler's state is on disk already."""
 
     def _end(self, trial_id: str, fault: Fault | None, loss: BaseException | None) -> None:
-        order, has_started = self._running.pop(trial_id), trial_id in self._heard_from
+        unfinished, has_started = self._running.pop(trial_id), trial_id in self._heard_from
         self._heard_from.discard(trial_id)
         self._slots.pop(trial_id, None)
         has_died = loss is not None and not isinstance(loss, CommunicationError)
@@ -133,19 +125,22 @@ class _Dispatcher(Searcher):
         if loss is not None and self._failed_starts > _MOST_FAILED_STARTS + self._room:
             question = " Are the nodes busy with other jobs, or short of memory?" if has_died else ""
             raise InputError(f"The workers keep failing to start.{question} The last error was: {error_text(loss)}")
-        attempts = self._attempts.pop(order.run_id, 0) + has_started
-        if fault and fault.may_pass and attempts < MOST_ATTEMPTS:
-            self._attempts[order.run_id], self._counted = attempts, -math.inf
-            if has_died:
-                self._listener.say(f"Run {order.run_id} lost a worker, and resumes from its last saved epoch.")
-            else:
-                self._listener.say(f"Run {order.run_id} resumes from its last saved epoch. {fault.reason}")
-            self._waiting.append(order)
+        if not self.error:
+            for spec in unfinished:
+                self._end_run(spec, fault, has_started, has_died)
+
+    def _end_run(self, spec: RunSpec, fault: Fault | None, has_started: bool = True, has_died: bool = False) -> None:
+        attempts = self._attempts.pop(spec.run_id, 0) + has_started
+        if not (fault and fault.may_pass and attempts < MOST_ATTEMPTS):
+            end_run(spec.run_id, fault, self._scheduler, self._listener)
             return
-        if fault:
-            order.folder.write_failure(fault.reason, fault.details)
-        self._director.release(order.run_id)
-        self._listener.notice(order.run_id)
+        self._attempts[spec.run_id], self._counted = attempts, -math.inf
+        if has_died:
+            self._listener.say(f"Run {spec.run_id} lost a worker, and resumes from its last saved epoch.")
+        else:
+            self._listener.say(f"Run {spec.run_id} resumes from its last saved epoch. {fault.reason}")
+        # It goes on alone, so that a run which kills its worker costs the others of its group one attempt only.
+        self._waiting.append([spec])
 
     def _current_room(self) -> int:
         if time.monotonic() - self._counted > CENSUS_SECONDS:
@@ -157,20 +152,12 @@ class _Dispatcher(Searcher):
 
     def _ready_runs(self) -> int:
         """Return how many runs would go at once now, given room. A control takes a second, and needs none."""
-        director = self._director
-        orders = [*self._running.values(), *self._waiting, *director.queue]
-        trials_left = 0 if director.manifest.arms else director.plan.trials - len(director.manifest.trials)
-        return sum(not order.settings.control for order in orders) + max(trials_left, 0)
-
-    def _store(self, shared: object) -> Any:
-        # The order book keeps these objects alive, so their ids are stable.
-        if id(shared) not in self._stored:
-            self._stored[id(shared)] = ray.put(shared)
-        return self._stored[id(shared)]
+        specs = [*self._scheduler.active.values(), *self._scheduler.queue]
+        return sum(not spec.settings.control for spec in specs) + self._scheduler.trials_left
 
 
 class _Gate(FIFOScheduler):
-    """Stops a trial once the director says that it is done or, by ASHA, not worth another epoch."""
+    """Stops a trial of Tune's once all the runs of its group have ended or paused."""
 
     def __init__(self, dispatcher: _Dispatcher) -> None:
         super().__init__()
@@ -205,14 +192,14 @@ class _Gate(FIFOScheduler):
             return self.STOP
 
 
-def execute(director: Director, first: Order, capacity: Capacity, listener: Listener) -> None:
-    """Carry out `first` and all of the director's further orders on the running Ray."""
-    dispatcher = _Dispatcher(director, first, capacity, listener)
+def run_experiment(scheduler: Scheduler, capacity: Capacity, listener: Listener) -> None:
+    """Train all of the scheduler's runs on the running Ray."""
+    dispatcher = _Dispatcher(scheduler, capacity, listener)
     for name in ("ray", "ray.tune"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     with keeping_idle_actors(capacity.placement.most_runs):
         tune.run(
-            Steps,
+            RunGroup,
             search_alg=dispatcher,
             scheduler=_Gate(dispatcher),
             num_samples=-1,

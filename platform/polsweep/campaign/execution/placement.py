@@ -21,12 +21,16 @@ class Node:
 
 @dataclass(frozen=True)
 class Placement:
-    """`cpus` and `gpus` are per worker. No more than `most_runs` go at once, however the cluster grows."""
+    """`cpus` and `gpus` are per worker. No more than `most_runs` go at once, however the cluster grows.
+
+    A worker advances up to `group_size` runs together.
+    """
 
     most_runs: int
     workers: int
     cpus: int
     gpus: float
+    group_size: int = 1
 
     @property
     def resources(self) -> dict[str, float]:
@@ -47,12 +51,12 @@ class Placement:
         return min(self.most_runs, sum(map(self.workers_on, nodes)) // self.workers)
 
     def shortage(self, nodes: Sequence[Node]) -> str:
-        gpus = f" and {self.gpus:g} GPU(s)" * bool(self.gpus)
-        found = f"{sum(node.cpus for node in nodes)} CPUs" + f" and {sum(n.gpus for n in nodes)} usable GPUs" * bool(
-            gpus
-        )
-        needed = f"{self.workers} worker(s) with {self.cpus} CPU(s){gpus} each"
-        return f"A run needs {needed}, but {len(nodes)} node(s) have {found}."
+        needed = f"{self.workers} worker(s) with {self.cpus} CPU(s)"
+        found = f"{sum(node.cpus for node in nodes)} CPUs"
+        if self.gpus:
+            needed += f" and {self.gpus:g} GPU(s)"
+            found += f" and {sum(node.gpus for node in nodes)} usable GPUs"
+        return f"A run needs {needed} each, but {len(nodes)} node(s) have {found}."
 
 
 def available_cpus() -> int:

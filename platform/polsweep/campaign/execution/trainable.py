@@ -1,4 +1,4 @@
-"""Tune's actor. Each of its steps is an epoch, or the test; results go to the run's folder."""
+"""Tune's actor. A trial of Tune's is a group of runs, and a step is an epoch or the test of each."""
 
 import os
 from typing import Any
@@ -11,11 +11,11 @@ from ray import tune
 from polsweep.campaign.execution.cluster import NODE_ID_LABEL
 from polsweep.campaign.execution.faults import Fault, WorkersLostError
 from polsweep.campaign.execution.placement import Placement
+from polsweep.campaign.execution.remote import RemoteWorker, check_gpu, own_gpu_ids
 from polsweep.campaign.execution.shared_gpus import Slot
-from polsweep.campaign.execution.worker import Worker, check_gpu, own_gpu_ids
 
 
-class Steps(tune.Trainable):
+class RunGroup(tune.Trainable):
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
         placement, slot = config["placement"], config["slot"]
@@ -33,17 +33,17 @@ class Steps(tune.Trainable):
         self.reset_config(config)
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        self._ticket, self._placement, self._slot = new_config["ticket"], new_config["placement"], new_config["slot"]
+        self._group, self._placement, self._slot = new_config["group"], new_config["placement"], new_config["slot"]
         return True
 
     def step(self) -> dict[str, Any]:
         try:
             if self._worker is None:
                 # A step of its own, so that the driver can tell a failure to start from a run that kills its workers.
-                self._worker = _hire(self._placement, self._slot)
+                self._worker = _start_worker(self._placement, self._slot)
                 return {"advanced": False}
-            ticket, self._ticket = self._ticket, None
-            return {"advanced": True, "start": self._worker.advance(ticket)}
+            group, self._group = self._group, []
+            return {"advanced": True, "step": self._worker.advance(group)}
         except (WorkersLostError, ray.exceptions.ObjectLostError):
             self.cleanup()
             raise  # Tune then ends this actor too.
@@ -57,14 +57,16 @@ class Steps(tune.Trainable):
             self._worker = None
 
 
-def _hire(placement: Placement, slot: Slot | None) -> Any:
+def _start_worker(placement: Placement, slot: Slot | None) -> Any:
     if placement.workers > 1:
         from polsweep.campaign.execution.ddp import WorkerGroup
 
         return WorkerGroup(placement)
     if not placement.gpus:
-        return Worker(placement.cpus, "cpu", [], [])
+        return RemoteWorker(placement.cpus, "cpu", [], [])
     if slot:
         os.environ.update(slot.card.variables)  # CUDA reads them at its first use, which is below.
     notices = check_gpu("cuda")
-    return Worker(placement.cpus, "cpu" if notices else "cuda", [slot.card.gpu_id] if slot else own_gpu_ids(), notices)
+    return RemoteWorker(
+        placement.cpus, "cpu" if notices else "cuda", [slot.card.gpu_id] if slot else own_gpu_ids(), notices
+    )

@@ -18,16 +18,16 @@ _PATCHES_ACROSS_A_BLOCK, _RUNS_PER_SCENE = 4, 12
 
 @dataclass(frozen=True)
 class Geography:
-    """For each scored unit, a pixel of a scene or a patch of a collection, by its flat index.
+    """Where a split's test units lie. A unit is a pixel of a scene or a patch of a collection.
 
-    `cells` names the neighbourhoods that intervals treat as independent. `distances` is the larger of the row and
-    column offsets to the nearest training unit, in pixels, or None if positions are unknown.
-    `test_to_val` is the same from each test unit to the nearest validation unit, or None if there is none.
+    Each array has an entry for each unit of `Layout.units(split.test)`. `cells` numbers the neighbourhoods that
+    intervals treat as independent. `to_train` and `to_val` are the larger of the row and column offsets to the nearest
+    unit of that part, in pixels. They are None if positions are unknown or the part is empty.
     """
 
     cells: np.ndarray
-    distances: np.ndarray | None
-    test_to_val: np.ndarray | None = None
+    to_train: np.ndarray | None = None
+    to_val: np.ndarray | None = None
 
 
 def _commonest(labels: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
@@ -75,8 +75,9 @@ class PixelLayout(Layout):
         # The cells depend on the scene alone, so that all arms share them.
         rows, columns = (np.arange(length) // max(self._side // _CELLS_ACROSS, 1) for length in self.labels.shape)
         cells = (rows[:, None] * (columns[-1] + 1) + columns).astype(np.int16)
-        test_to_val = self._distances(split.val)[self.units(split.test)] if len(split.val) else None
-        return Geography(cells.ravel(), self._distances(split.train), test_to_val)
+        units = self.units(split.test)
+        to_val = self._distances(split.val)[units] if len(split.val) else None
+        return Geography(cells.ravel()[units], self._distances(split.train)[units], to_val)
 
     def _distances(self, items: np.ndarray) -> np.ndarray:
         from scipy.ndimage import distance_transform_cdt
@@ -158,10 +159,11 @@ class ImageLayout(Layout):
         return splits.tile_split(self.labels, regions, settings, seed)
 
     def geography(self, split: Split) -> Geography:
+        cells = self._blocks(None)[split.test]
         if self._places is None:
-            return Geography(self._blocks(None), None)
-        test_to_val = self._distances(split.val)[split.test] if len(split.val) else None
-        return Geography(self._blocks(None), self._distances(split.train), test_to_val)
+            return Geography(cells)
+        to_val = self._distances(split.val)[split.test] if len(split.val) else None
+        return Geography(cells, self._distances(split.train)[split.test], to_val)
 
     def _blocks(self, size: int | None) -> np.ndarray:
         if self._places is not None:
@@ -193,7 +195,7 @@ class MaskedImageLayout(_Tiles, ImageLayout):
         self.labels = _commonest(images.labels.reshape(len(images), -1)[:, self._centre.ravel()], (1,))
 
     def geography(self, split: Split) -> Geography:
-        return Geography(np.repeat(self._blocks(None).astype(np.int16), self._pixel_labels[0].size), None)
+        return Geography(self._blocks(None)[self.units(split.test) // self._pixel_labels[0].size])
 
     def _pixels(self, items: np.ndarray) -> np.ndarray:
         return items[:, None] * self._pixel_labels[0].size + self._centre.ravel()

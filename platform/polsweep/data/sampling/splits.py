@@ -58,6 +58,10 @@ class Split:
     val: np.ndarray
     test: np.ndarray
 
+    @property
+    def parts(self) -> dict[str, np.ndarray]:
+        return {"train": self.train, "val": self.val, "test": self.test}
+
 
 def near(mask: np.ndarray, distance: int) -> np.ndarray:
     """Pixels whose row and column both lie within `distance` of one pixel of the boolean (H, W) `mask`."""

@@ -34,7 +34,7 @@ def _test_of(record: Record) -> str:
 
 def incomparable(runs: list[Record], metric: str) -> str | None:
     """Why these runs' test scores are not of the same thing, if they are not."""
-    if len({record.config["ground"] for record in runs}) > 1:
+    if len({record.config["labels_digest"] for record in runs}) > 1:
         return "it has another scene or other labels"
     if len({_test_of(record) for record in runs}) > 1:
         return "it is tested on other data, since its split (or the split's buffer) or its tiles differ"
@@ -69,14 +69,14 @@ def effect_rows(results: Results) -> list[dict[str, Any]]:
     for arm in results.manifest.arms:
         base = bases.get(arm.protocol)
         # Beaten finalists are no ablation: they were picked for being like the base.
-        if base is None or arm is base or arm.is_finalist:
+        if base is None or arm is base or arm.role == "finalist":
             continue
         by_seed = {record.seed: record for record in results.finished(base)}
         pairs = [(record, by_seed[record.seed]) for record in results.finished(arm) if record.seed in by_seed]
         row: dict[str, Any] = {"protocol": arm.protocol, "arm": arm.name, "stage": arm.stage, "metric": metric}
         rows.append(row)
         row |= {"seeds": len(pairs), "verdict": NO_VERDICT, "note": _obstacle(results, arm, base, pairs)}
-        if pairs and all(ours.config["ground"] == theirs.config["ground"] for ours, theirs in pairs):
+        if pairs and all(ours.config["labels_digest"] == theirs.config["labels_digest"] for ours, theirs in pairs):
             row["effect"] = float(np.mean([ours.metrics[metric] - theirs.metrics[metric] for ours, theirs in pairs]))
         if arm.run_ids == base.run_ids:
             row |= {"verdict": "identical", "note": "its settings are the base's"}

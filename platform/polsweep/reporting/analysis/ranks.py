@@ -23,7 +23,7 @@ def arm_ranks(results: Results) -> dict[tuple[str, str], int]:
             # Where the base's test is clean, an arm whose test is not has sat an easier one.
             is_favoured = base_leakage.get("overlap") == 0 and leaks_more(mean_leakage(runs), base_leakage)
             is_comparable = not is_favoured and not incomparable(runs + results.runs(base), results.metric)
-            if is_whole and is_comparable and not arm.is_finalist:
+            if is_whole and is_comparable and arm.role != "finalist":
                 merits[arm.name] = sign(metric) * fmean(run.metrics[metric] for run in runs)
         ranks |= {(protocol, name): 1 + sum(other > own for other in merits.values()) for name, own in merits.items()}
     return ranks

@@ -34,7 +34,7 @@ def _schema(text: str = "", whole: str = "", real: str = "") -> dict[str, str]:
     }
 
 
-_RUN = _schema("run_id stage protocol arm", "seed")
+_RUN = _schema("run_id stage protocol arm", "seed fold")
 _ARM = _schema("stage protocol arm")
 
 
@@ -43,7 +43,7 @@ def _arm_keys(arm: Arm) -> Row:
 
 
 def _run_keys(record: Record) -> Row:
-    return {"run_id": record.run_id, "seed": record.seed, **_arm_keys(record.arm)}
+    return {"run_id": record.run_id, "seed": record.seed, "fold": record.fold, **_arm_keys(record.arm)}
 
 
 def _table(rows: list[Row], schema: dict[str, str]) -> pd.DataFrame:
@@ -159,24 +159,33 @@ def _distances(results: Results) -> pd.DataFrame:
 
 
 def _trials(results: Results) -> pd.DataFrame:
-    manifest, statuses = results.manifest, {record.run_id: record.status for record in results.records}
-    places = {trial.number: place for place, trial in enumerate(ranked(manifest.trials, manifest.objectives), 1)}
-    front = pareto_front(manifest.trials, manifest.objectives) if manifest.trials else set()
+    manifest, statuses, rows = results.manifest, {record.run_id: record.status for record in results.records}, []
+    for study in manifest.studies:
+        places = {trial.number: place for place, trial in enumerate(ranked(study.trials, manifest.objectives), 1)}
+        front, choice = pareto_front(study.trials, manifest.objectives), study.choice
+        for trial in study.trials:
+            row: Row = {"arm": manifest.tuned_arm(study), "trial": trial.number, "run_id": trial.run_id}
+            row |= {"rank": places.get(trial.number), "epochs": trial.epochs, "pareto": trial.number in front}
+            row["status"] = trial.state if trial.scores else statuses.get(trial.run_id)
+            row["chosen"] = choice is not None and choice.winner == trial.run_id
+            row["finalist_mean"] = choice.means.get(trial.run_id) if choice else None
+            rows.append(row | dict(zip(manifest.objectives, trial.scores or (), strict=False)) | trial.point)
+    schema = _schema("arm run_id status", "trial rank epochs", " ".join([*manifest.objectives, "finalist_mean"]))
+    return _table(rows, schema | {"pareto": "bool", "chosen": "bool"})
+
+
+def _importance(results: Results) -> pd.DataFrame:
+    manifest = results.manifest
     rows = [
-        {"trial": trial.number, "run_id": trial.run_id, "rank": places.get(trial.number), "epochs": trial.epochs}
-        | {"status": trial.state if trial.scores else statuses.get(trial.run_id), "pareto": trial.number in front}
-        | dict(zip(manifest.objectives, trial.scores or (), strict=False))
-        | trial.point
-        for trial in manifest.trials
+        {"arm": manifest.tuned_arm(study), "key": key, "importance": share}
+        for study in manifest.studies
+        for key, share in importances(study, manifest.objectives).items()
     ]
-    return _table(
-        rows, _schema("run_id status", "trial rank epochs", " ".join(manifest.objectives)) | {"pareto": "bool"}
-    )
+    return _table(rows, _schema("arm key", real="importance"))
 
 
 def build_tables(results: Results) -> dict[str, pd.DataFrame]:
     effects = _ARM | _schema("metric verdict note", "seeds cells seeds_needed", "effect low high")
-    shares = [{"key": key, "importance": share} for key, share in importances(results.manifest).items()]
     summary, classes = _summary(results), _classes(results)
     published = _ARM | _schema("metric flags unsound", real="published ours")
     return {
@@ -188,6 +197,6 @@ def build_tables(results: Results) -> dict[str, pd.DataFrame]:
         "classes": classes,
         "distances": _distances(results),
         "trials": _trials(results),
-        "importance": _table(shares, _schema("key", real="importance")),
+        "importance": _importance(results),
         "published": _table(published_rows(results, summary, classes), published),
     }

@@ -11,7 +11,7 @@ from polsweep.records.manifest import MAIN, Arm
 from polsweep.records.results import Results
 from polsweep.records.run_folder import DISTANCE_BINS
 from polsweep.reporting.figures.canvas import COLOURS, GREY, Plot, legend, panels, plain
-from polsweep.reporting.render.wording import label, title
+from polsweep.reporting.wording import label, title
 
 _MOST_EFFECTS = 40
 _VERDICT_COLOURS = {"better": COLOURS[0], "worse": COLOURS[1]}

@@ -9,7 +9,7 @@ from polsweep.polarimetry.legends import ALPHA_CUTS, CAMERON_COLOURS, ENTROPY_CU
 from polsweep.records.run_record import Record
 from polsweep.reporting.figures.canvas import COLOURS, Plot, legend, panels
 from polsweep.reporting.figures.classes import draw_confusion, painted, show
-from polsweep.reporting.render.wording import label
+from polsweep.reporting.wording import label
 
 _TITLES = {"pauli": "Pauli", "krogager": "Krogager", "h_alpha": "H-α zones", "cameron": "Cameron"}
 _CLASSES = {

@@ -8,7 +8,7 @@ import pandas as pd
 from polsweep.records.manifest import Arm
 from polsweep.records.results import Results
 from polsweep.reporting.figures.canvas import COLOURS, Plot, legend, panels
-from polsweep.reporting.render.wording import label
+from polsweep.reporting.wording import label
 
 _METRICS = ("oa", "aa", "kappa")
 
@@ -19,7 +19,9 @@ def _curves(results: Results) -> list[dict[float, Arm]]:
     for arm in results.manifest.arms:
         for run in results.finished(arm)[:1]:
             others = {key: value for key, value in run.settings.items() if key != "split.train"}
-            groups.setdefault(repr([others, run.config["ground"]]), {}).setdefault(100 * run.config["train_share"], arm)
+            groups.setdefault(repr([others, run.config["labels_digest"]]), {}).setdefault(
+                100 * run.config["train_share"], arm
+            )
     return [group for group in groups.values() if len(group) > 1]
 
 

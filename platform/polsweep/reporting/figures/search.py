@@ -1,6 +1,7 @@
 """Figures of a search."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,10 @@ import pandas as pd
 from matplotlib.ticker import MaxNLocator
 
 from polsweep.config.objectives import sign
-from polsweep.records.manifest import Manifest
+from polsweep.records.manifest import Manifest, Study
 from polsweep.reporting.analysis.importance import FEWEST_TRIALS
 from polsweep.reporting.figures.canvas import COLOURS, GREY, Plot, legend, panels, plain
-from polsweep.reporting.render.wording import label
+from polsweep.reporting.wording import label, numbered
 
 _MOST_SLICES = 16
 
@@ -23,17 +24,24 @@ def _scatter(axis: Any, x: Any, trials: pd.DataFrame, objective: str) -> list[An
     return [axis.scatter(x[is_finished], y[is_finished], size, color=COLOURS[0]), pruned]
 
 
-def search(manifest: Manifest, tables: dict[str, pd.DataFrame]) -> Iterator[Plot]:
-    trials = tables["trials"][tables["trials"]["rank"].notna()]
-    if len(trials):
-        yield _history(manifest, trials, tables["importance"])
-        yield _slices(manifest, trials)
-    if len(trials) and len(manifest.objectives) > 1:
-        yield _pareto(manifest, trials)
+def search(manifest: Manifest, study: Study, tables: dict[str, pd.DataFrame]) -> Iterator[Plot]:
+    """Yield the figures of one study. Where there are several, their names and captions say whose they are."""
+    arm = manifest.tuned_arm(study)
+    trials = tables["trials"][tables["trials"]["rank"].notna() & (tables["trials"]["arm"] == arm)]
+    if not len(trials):
+        return
+    objectives, importance = manifest.objectives, tables["importance"][tables["importance"]["arm"] == arm]
+    plots = [_history(study, objectives[0], trials, importance), _slices(study, objectives[0], trials)]
+    if len(objectives) > 1:
+        plots.append(_pareto(objectives, trials))
+    for plot in plots:
+        if len(manifest.studies) > 1:
+            plot = replace(plot, caption=f"{arm}: {plot.caption}")
+        yield replace(plot, name=numbered(plot.name, manifest.studies.index(study) + 1))
 
 
-def _history(manifest: Manifest, trials: pd.DataFrame, importance: pd.DataFrame) -> Plot:
-    objective, finished = manifest.objectives[0], trials[trials["status"] == "finished"]
+def _history(study: Study, objective: str, trials: pd.DataFrame, importance: pd.DataFrame) -> Plot:
+    finished = trials[trials["status"] == "finished"]
     figure, axes = panels(1 + bool(len(importance)), 2, 2.6)
     handles = _scatter(axes[0], trials["trial"], trials, objective)
     best = finished[objective].cummax() if sign(objective) > 0 else finished[objective].cummin()
@@ -47,17 +55,17 @@ def _history(manifest: Manifest, trials: pd.DataFrame, importance: pd.DataFrame)
         )
     axes[1].barh([plain(key) for key in importance["key"]][::-1], importance["importance"][::-1], color=COLOURS[0])
     axes[1].set_xlabel("importance")
-    omitted = [key for key in manifest.space if key not in set(importance["key"])]
+    omitted = [key for key in study.space if key not in set(importance["key"])]
     caption = "The search's history, and each key's importance by PED-ANOVA on the trials' ranks."
     return Plot("search", caption + f" Conditional keys are left out: {', '.join(omitted)}." * bool(omitted), figure)
 
 
-def _slices(manifest: Manifest, trials: pd.DataFrame) -> Plot:
-    objective, points = manifest.objectives[0], {trial.number: trial.point for trial in manifest.trials}
-    keys = list(manifest.space)[:_MOST_SLICES]
+def _slices(study: Study, objective: str, trials: pd.DataFrame) -> Plot:
+    points = {trial.number: trial.point for trial in study.trials}
+    keys = list(study.space)[:_MOST_SLICES]
     figure, axes = panels(len(keys), 3, 2.0, sharey=True)
     for place, (axis, key) in enumerate(zip(axes, keys, strict=True)):
-        active, given = trials[[key in points[number] for number in trials["trial"]]], manifest.space[key]
+        active, given = trials[[key in points[number] for number in trials["trial"]]], study.space[key]
         values = [points[number][key] for number in active["trial"]]
         if given["choices"]:
             names = [plain(choice, 14) for choice in given["choices"]]
@@ -72,8 +80,8 @@ def _slices(manifest: Manifest, trials: pd.DataFrame) -> Plot:
     return Plot("slices", "The objective against each searched key. Crosses are pruned trials.", figure)
 
 
-def _pareto(manifest: Manifest, trials: pd.DataFrame) -> Plot:
-    first, *others = manifest.objectives
+def _pareto(objectives: list[str], trials: pd.DataFrame) -> Plot:
+    first, *others = objectives
     figure, axes = panels(len(others), 2, 2.8)
     for axis, other in zip(axes, others, strict=True):
         front = trials[trials["pareto"]].sort_values(other)

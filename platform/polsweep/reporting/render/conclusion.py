@@ -9,8 +9,8 @@ from polsweep.records.results import Results
 from polsweep.reporting.analysis.effects import NO_VERDICT
 from polsweep.reporting.analysis.leakage import leaks_more
 from polsweep.reporting.render import published as comparison
-from polsweep.reporting.render.wording import label, listed, mean_and_spread, number, setting, title
-from polsweep.support.phrases import counted, percentage
+from polsweep.reporting.wording import label, mean_and_spread, number, setting, title
+from polsweep.support.phrases import counted, listed, percentage
 
 _SPLITS = {"blocks": "a block split", "random": "a random split", "mask": "the split of a mask"}
 
@@ -33,9 +33,9 @@ def findings(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
         sentences.append(f"{opening}{subject} has a {score} over {seeds}, on {_SPLITS[leaks[0]['kind']]}.")
         every_arm = tables["leakage"][tables["leakage"]["protocol"] == protocol]
         sentences.append(_leak_sentence(leaks[0], every_arm, _rows(tables["summary"], protocol, "nearest-label")))
-        if protocol == MAIN and manifest.trials:
+        if protocol == MAIN and base.trials and manifest.studies:
             chosen = ", ".join(f"{key} = {setting(value)}" for key, value in base.changes.items())
-            sentences.append(f"A search of {len(manifest.trials)} trials chose {chosen}, on validation data alone.")
+            sentences.append(f"A search of {base.trials} trials chose {chosen}, on validation data alone.")
     effects = tables["effects"]
     openings = {"better": "Better than the base", "worse": "Worse than the base", "not resolved": "Not resolved"}
     for verdict, opening in openings.items():
@@ -46,7 +46,7 @@ def findings(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
     for note, group in effects[effects["verdict"].isin([NO_VERDICT, "identical"])].groupby("note", sort=False):
         sentences.append(f"No verdict for {listed(map(title, group.to_dict('records')))}: {note}.")
     if not any(results.finished(base) for base in manifest.bases().values()):
-        searched = manifest.trials and manifest.complete
+        searched = manifest.studies and manifest.complete
         sentences.insert(
             0, "The search found no winner, so nothing was ablated." if searched else "The base has no finished run."
         )

@@ -47,8 +47,9 @@ def score_sections(results: Results, tables: dict[str, pd.DataFrame]) -> Section
         "Effects": chain(arms.forest(results, effects), [printed.effects(results, effects)]),
         "Leakage": chain([printed.leakage(tables["leakage"])], arms.by_distance(results, tables["distances"])),
         "Search": chain(
-            search.search(results.manifest, tables),
-            [printed.trials(results, tables["trials"]), printed.importance(tables["importance"])],
+            *(search.search(results.manifest, study, tables) for study in results.manifest.studies),
+            [printed.trials(results, study, tables["trials"]) for study in results.manifest.studies],
+            [printed.importance(tables["importance"])],
         ),
         "Training": chain(arms.curves(results, tables["epochs"]), [printed.troubles(tables["runs"])]),
     }

@@ -6,10 +6,11 @@ from typing import Any
 import pandas as pd
 
 from polsweep.config.objectives import AT_THE_END, EACH_EPOCH
-from polsweep.records.manifest import MAIN
+from polsweep.records.manifest import MAIN, Study
 from polsweep.records.results import Results
 from polsweep.reporting.analysis.statistics import LEVEL
-from polsweep.reporting.render.wording import label, listed, mean_and_spread, number, setting, title
+from polsweep.reporting.wording import label, mean_and_spread, number, setting, title
+from polsweep.support.phrases import listed
 
 _MOST_CLASS_COLUMNS, _MOST_TRIALS = 16, 20
 
@@ -60,7 +61,7 @@ def scores(results: Results, summary: pd.DataFrame) -> Printed:
     task = results.manifest.task
     names = [name for name in EACH_EPOCH[task] + AT_THE_END[task] if name != "loss"]
     names = names[:1] + [name for name in names[1:] if summary[f"test_{name}_mean"].notna().any()]
-    rivals = [arm.protocol for arm in results.manifest.arms if arm.stage != "control" and not arm.is_finalist]
+    rivals = [arm.protocol for arm in results.manifest.arms if arm.stage != "control" and arm.role != "finalist"]
     is_contest = len(rivals) > len(set(rivals))
     rows = [
         [_marked(row), *[_count(row["rank"])] * is_contest]
@@ -153,7 +154,7 @@ def per_class(results: Results, tables: dict[str, pd.DataFrame]) -> list[Printed
         arms = [
             arm
             for arm in results.distinct_arms(protocol)
-            if results.runs(arm)[0].config["ground"] == first.config["ground"]
+            if results.runs(arm)[0].config["labels_digest"] == first.config["labels_digest"]
         ]
         shown = arms[:_MOST_CLASS_COLUMNS]
         tested = classes[classes["part"] == "test"]
@@ -178,9 +179,10 @@ def per_class(results: Results, tables: dict[str, pd.DataFrame]) -> list[Printed
     return printed
 
 
-def trials(results: Results, table: pd.DataFrame) -> Printed:
-    manifest, best = results.manifest, table.sort_values("rank").head(_MOST_TRIALS)
-    points = {trial.number: trial.point for trial in manifest.trials}
+def trials(results: Results, study: Study, table: pd.DataFrame) -> Printed:
+    manifest, table = results.manifest, table[table["arm"] == results.manifest.tuned_arm(study)]
+    best = table.sort_values("rank").head(_MOST_TRIALS)
+    points = {trial.number: trial.point for trial in study.trials}
     rows = [
         [
             str(row["trial"]),
@@ -188,12 +190,12 @@ def trials(results: Results, table: pd.DataFrame) -> Printed:
             str(row["epochs"]),
             *(number(row[key], key) for key in manifest.objectives),
         ]
-        + [setting(points[row["trial"]].get(key, "–")) for key in manifest.space]
+        + [setting(points[row["trial"]].get(key, "–")) for key in study.space]
         for row in best.to_dict("records")
     ]
     caption = f"The best {len(best)} of {len(table)} trials."
     caption += " A pruned trial's score is from part of its training, so it ranks below every finished one."
-    header = ["Trial", "Status", "Epochs", *map(label, manifest.objectives), *manifest.space]
+    header = ["Trial", "Status", "Epochs", *map(label, manifest.objectives), *study.space]
     return Printed("trials", "trials", caption, header, rows, (1,))
 
 

@@ -10,7 +10,8 @@ from polsweep.job.published import Published
 from polsweep.records.manifest import BASE, arm_title
 from polsweep.records.results import Results
 from polsweep.reporting.render.printed import Printed, budget
-from polsweep.reporting.render.wording import label, listed, number, setting
+from polsweep.reporting.wording import label, number, setting
+from polsweep.support.phrases import listed
 
 _BUDGET = ("train.epochs", "train.max_minutes", "train.patience")
 _COST_LABELS = {

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polsweep.config.settings import RunSettings
 from polsweep.data.collections.images import LabelledImages
 from polsweep.data.normalization import LogAmplitude, Normalization
 from polsweep.data.sampling.patches import gather_patches, shared_tensor
@@ -17,22 +16,23 @@ from polsweep.records.metrics import Evaluation
 from polsweep.support.storage import Place
 from polsweep.training import workers
 from polsweep.training.losses import users_loss
-from polsweep.training.spec import Assignment
+from polsweep.training.spec import RunSpec
 
 _FITTED_PIXELS = 2**23
 _MEASURED_PATCHES = 512
 
 
 class Task(ABC):
-    def __init__(self, settings: RunSettings, assignment: Assignment, device: torch.device) -> None:
+    def __init__(self, spec: RunSpec, device: torch.device) -> None:
+        settings = spec.settings
         self.settings, self.device = settings, device
-        self.data = data = assignment.data
+        self.data = data = spec.data
         self.labels = shared_tensor(data.labels).flatten().to(device)
         if isinstance(data, LabelledImages):
             self.size = settings.data.patch_size or min(data.shape)
         else:
             self.size, self.values = settings.data.patch_size or 1, shared_tensor(data.values).to(device)
-        self.train_items = self.tensor(assignment.split.train)
+        self.train_items = self.tensor(spec.split.train)
         self.predictor = Predictor(
             settings.used(),
             data.basis,

@@ -1,6 +1,6 @@
 """Metrics and numbers as people read them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -59,6 +59,6 @@ def title(row: Mapping[Any, Any]) -> str:
     return arm_title(row["arm"], row["protocol"])
 
 
-def listed(names: Iterable[str], most: int = 8) -> str:
-    names = list(names)
-    return "; ".join(names[:most]) + (f"; and {len(names) - most} more" if len(names) > most else "")
+def numbered(name: str, number: int) -> str:
+    """Return the file name of one of several figures or tables of a kind: `maps`, `maps-2`, and so on."""
+    return name if number == 1 else f"{name}-{number}"

@@ -1,0 +1,53 @@
+"""A worker in a process of Ray's, and how a run's data reaches it: through the object store, one copy on each node."""
+
+from dataclasses import replace
+from typing import Any
+
+from polsweep.campaign.execution.ray_session import ray
+from polsweep.campaign.execution.worker import Step, Worker
+from polsweep.training.spec import RunSpec
+
+_LARGE_FIELDS = ("data", "split", "geography")
+
+
+class ObjectStore:
+    """The driver's side. It puts each scene and each split into the store once."""
+
+    def __init__(self) -> None:
+        self._references: dict[int, Any] = {}
+
+    def with_references(self, spec: RunSpec) -> RunSpec:
+        """Return the spec as it travels, with references in place of its large fields."""
+        fields = {name: getattr(spec, name) for name in _LARGE_FIELDS}
+        for value in fields.values():
+            # The spec factory keeps these objects alive, so their ids are stable.
+            if id(value) not in self._references:
+                self._references[id(value)] = ray.put(value)
+        return replace(spec, **{name: self._references[id(value)] for name, value in fields.items()})
+
+
+class RemoteWorker(Worker):
+    """A worker that has a process to itself, and gets its specs from `ObjectStore.with_references`."""
+
+    def __init__(self, threads: int, device: Any, gpu_ids: list[str], notices: list[str]) -> None:
+        from polsweep.training import workers
+
+        workers.prepare_process(threads)
+        super().__init__(device, ray.util.get_node_ip_address(), tuple(gpu_ids), tuple(notices))
+
+    def advance(self, group: list[RunSpec]) -> Step:
+        fetched = [replace(spec, **{name: ray.get(getattr(spec, name)) for name in _LARGE_FIELDS}) for spec in group]
+        return super().advance(fetched)
+
+
+def own_gpu_ids() -> list[str]:
+    return [str(gpu_id) for gpu_id in ray.get_gpu_ids()]
+
+
+def check_gpu(device: Any) -> list[str]:
+    """Try this process's GPU. Return a notice for the user if torch cannot compute on it, and else none."""
+    from polsweep.training.devices import gpu_problem
+
+    if not (problem := gpu_problem(device)):
+        return []
+    return [f"Torch cannot use a GPU of {ray.util.get_node_ip_address()}, so its runs train on CPUs: {problem}"]
