@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import rasterio
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -103,15 +102,12 @@ def test_the_digest_follows_content_and_not_places_or_names(keys, tmp_path):
     assert len({digest, *(load(keys, **change).digest for change in changes)}) == 1 + len(changes)
 
 
-SHIFTED = rasterio.Affine(10, 0, 500_030, 0, -10, 5_800_000)
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda d: {"labels": m.npy(d / "a.npy", NUMBERS[1:])}, "a.npy is 11 × 10 .* the scene is 12 × 10"),
         (lambda d: {"labels": m.npy(d / "a.npy", NUMBERS.T)}, "transposed"),
-        (lambda d: {"labels": m.geotiff(d / "a.tif", [np.uint8(NUMBERS)], transform=SHIFTED)}, "another map grid"),
+        (lambda d: {"labels": m.geotiff(d / "a.tif", [np.uint8(NUMBERS)], crs="EPSG:32632")}, "does not overlap"),
         (lambda d: {"mask": m.npy(d / "a.npy", NUMBERS[1:])}, "a.npy is 11 × 10"),
         (lambda d: {"labels": None}, "has no labels"),
         (lambda d: {"crop": {"rows": [0, 4]}}, "marks 1 class"),

@@ -22,9 +22,17 @@ Crop = Annotated[str | None, typer.Option(metavar="ROWS,COLUMNS", help="The wind
 Mask = Annotated[Path | None, typer.Option(help="An image or array that is 0 where there is no data.")]
 Multilook = Annotated[str | None, typer.Option(metavar="ROWS,COLUMNS", help="Average blocks, such as 4,2.")]
 DualPol = Annotated[str | None, typer.Option(help="Use two polarisations only: HH-HV, VV-VH or HH-VV.")]
-Labels = Annotated[Path | None, typer.Option(help="A label map: PNG, BMP, GeoTIFF, ENVI, .mat or .npy.")]
+Labels = Annotated[
+    Path | None,
+    typer.Option(help="Polygons or points (.gpkg, .shp, .geojson, .csv), or a map."),
+]
+LabelField = Annotated[str | None, typer.Option(help="The attribute or column that holds the class.")]
+LabelLayer = Annotated[str | None, typer.Option(help="The GeoPackage's layer, if it has several.")]
+LabelCrs = Annotated[str | None, typer.Option(help="The features' coordinate system, such as EPSG:32631, or pixels.")]
+LabelXy = Annotated[str | None, typer.Option(metavar="X,Y", help="A CSV's coordinate columns.")]
+LabelTrim = Annotated[int | None, typer.Option(help="Leave this many pixels at the edge of each field unlabelled.")]
 LabelsVariable = Annotated[str | None, typer.Option(help="The label map's variable in a .mat file.")]
-Unlabelled = Annotated[str | None, typer.Option(help="Values or colours that mean no label, such as 0,255, or none.")]
+Unlabelled = Annotated[str | None, typer.Option(help="Values, colours or names without a label (0,255), or none.")]
 Device = Annotated[str, typer.Option(help="cpu, cuda, cuda:N or auto.")]
 
 _CROP = re.compile(r"(?:(\d+):(\d+)|:)[, ]+(?:(\d+):(\d+)|:)")
@@ -35,13 +43,15 @@ def source(context: typer.Context, **more: Any) -> "SceneSource":
     """Return the command's SCENE, with each of its options that is named like a key of a job's `data:` section."""
     from pydantic import ValidationError
 
-    from polsweep.data.source import SceneSource
+    from polsweep.data.source import VECTOR_KEYS, SceneSource
 
     parsers = {"crop": _parse_crop, "multilook": _parse_multilook, "unlabelled": _parse_unlabelled}
     given = {
         key: value for key, value in context.params.items() if key in SceneSource.model_fields and value is not None
     }
     keys = {key: parsers[key](value) if key in parsers else value for key, value in given.items()} | more
+    if "labels" in keys:
+        keys = dict.fromkeys(VECTOR_KEYS) | keys  # A job's own describe another file.
     try:
         return SceneSource.model_validate(_scene_keys(context.params["scene"]) | keys)
     except ValidationError as error:
@@ -123,4 +133,9 @@ def _parse_multilook(text: str) -> list[str]:
 
 
 def _parse_unlabelled(text: str) -> list[str]:
-    return [] if text.strip().lower() == "none" else text.replace(",", " ").split()
+    """Return the marks in a list. Spaces may part numbers and colours, but only commas part names."""
+    if text.strip().lower() == "none":
+        return []
+    if re.fullmatch(r"(?:[-\d\s,]|#[\da-fA-F]{6}|only)*", text):
+        return text.replace(",", " ").split()
+    return [name.strip() for name in text.split(",") if name.strip()]

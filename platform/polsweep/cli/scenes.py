@@ -28,10 +28,15 @@ def inspect(
     crop: options.Crop = None,
     mask: options.Mask = None,
     multilook: options.Multilook = None,
+    label_field: options.LabelField = None,
+    label_layer: options.LabelLayer = None,
+    label_crs: options.LabelCrs = None,
+    label_xy: options.LabelXy = None,
+    label_trim: options.LabelTrim = None,
     labels_variable: options.LabelsVariable = None,
     unlabelled: options.Unlabelled = None,
 ) -> None:
-    """Show a scene's size, basis, no-data and class counts, and write a Pauli picture of it."""
+    """Show a scene's size, basis, no-data and class counts, and write a Pauli picture with its labels."""
     from polsweep.data.products.summary import format_summary, summarise
 
     source = options.source(context)
@@ -51,6 +56,11 @@ def init(
     crop: options.Crop = None,
     mask: options.Mask = None,
     multilook: options.Multilook = None,
+    label_field: options.LabelField = None,
+    label_layer: options.LabelLayer = None,
+    label_crs: options.LabelCrs = None,
+    label_xy: options.LabelXy = None,
+    label_trim: options.LabelTrim = None,
     labels_variable: options.LabelsVariable = None,
     unlabelled: options.Unlabelled = None,
 ) -> None:

@@ -74,11 +74,6 @@ class DataSettings(SceneSource):
             raise ValueError("'amplitude_range' is [lowest, highest].")
         return self
 
-    @property
-    def corner(self) -> tuple[int, ...]:
-        """The row and column of the stored scene at which the crop starts."""
-        return tuple((span or (0,))[0] for span in ((self.crop.rows, self.crop.columns) if self.crop else (None, None)))
-
     def source(self) -> SceneSource:
         return SceneSource(**{name: getattr(self, name) for name in SceneSource.model_fields})
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from polsweep.data import simulator
-from polsweep.data.labels import UNLABELLED, LabelClass
-from polsweep.data.opening import OpenedSource, open_source
+from polsweep.data.labels import UNLABELLED, LabelClass, Labels
+from polsweep.data.labels.fields import renumber_fields
+from polsweep.data.opening import NO_LABELS, OpenedSource, open_source
 from polsweep.data.preprocessing import preprocess, read_by_tiles
 from polsweep.data.scene import Scene, has_data
 from polsweep.data.source import SceneSource
@@ -31,9 +32,14 @@ class LabelledScene:
     classes: tuple[LabelClass, ...]
     """Only classes with a valid pixel are listed, in order of their numbers."""
     digest: str
-    """This SHA-256 covers the pixels as stored, the preprocessing, the labels and the class numbers."""
+    """This SHA-256 covers the pixels as stored, the preprocessing, the labels, their fields and class numbers."""
     pair: Pair | None = None
     """These are the polarisations of dual-pol `values`, if they are known."""
+    fields: np.ndarray | None = None
+    """Each int32 (H, W) value is the pixel's polygon or point, or -1 where `labels` is. A label raster has none.
+
+    A field has one class. Fields are numbered from 0 without gaps, in the order of their first pixels.
+    """
 
 
 def load_labelled_scene(source: SceneSource, scattering: bool = False, with_labels: bool = True) -> LabelledScene:
@@ -44,22 +50,25 @@ def load_labelled_scene(source: SceneSource, scattering: bool = False, with_labe
     opened = open_source(source)
     scene = opened.scene if scattering and opened.scene.basis == "S2" else preprocess(opened.scene, source)
     _check_fits_in_memory(scene)
-    found = opened.labels() if with_labels else (np.zeros(scene.shape, np.int16), ())
+    found = opened.labels() if with_labels else Labels(np.zeros(scene.shape, np.int16), ())
     if found is None:
-        raise InputError("The scene has no labels. Give a label map with 'labels' in the job's 'data' section.")
+        raise InputError(NO_LABELS)
     values = read_by_tiles(scene)
-    labels, classes = np.where(has_data(values), found[0], UNLABELLED), found[1]
+    labels, classes, fields = np.where(has_data(values), found.indices, UNLABELLED), found.classes, found.fields
+    if fields is not None:
+        fields[labels == UNLABELLED] = UNLABELLED
+        renumber_fields(fields)
     if with_labels:
         labels, classes = drop_absent_classes(labels, classes)
     if with_labels and len(classes) < 2:
         raise InputError(
             f"{source.labels or 'The label map'} marks {len(classes)} class(es) on the scene's valid pixels, and at "
-            "least two are needed. Check 'crop' and 'mask'; if 0 is a class, set 'unlabelled: []'."
+            "least two are needed. Check 'crop', 'mask' and 'label_trim'; if 0 is a class, set 'unlabelled: []'."
         )
     if labels.max() == UNLABELLED:
         raise InputError("The scene has no valid pixel. Check 'crop' and 'mask'.")
-    digest = _digest(opened, labels, classes)
-    return LabelledScene(values, scene.basis, scene.channels, labels, classes, digest, scene.pair)
+    digest = _digest(opened, labels, classes, fields)
+    return LabelledScene(values, scene.basis, scene.channels, labels, classes, digest, scene.pair, fields)
 
 
 def drop_absent_classes(
@@ -82,7 +91,9 @@ def _check_fits_in_memory(scene: Scene) -> None:
         )
 
 
-def _digest(opened: OpenedSource, labels: np.ndarray, classes: tuple[LabelClass, ...]) -> str:
+def _digest(
+    opened: OpenedSource, labels: np.ndarray, classes: tuple[LabelClass, ...], fields: np.ndarray | None
+) -> str:
     """Hash what the matrices are computed from, since computed values round differently on other machines."""
     source, scene = opened.source, opened.scene
     facts: list[object] = [scene.channels, scene.shape, source.preprocessing(), [entry.value for entry in classes]]
@@ -92,6 +103,8 @@ def _digest(opened: OpenedSource, labels: np.ndarray, classes: tuple[LabelClass,
         facts.append(scene.pair)  # The same pixels give other matrices when their channels are swapped.
     digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
     digest.update(labels.astype("<i2").tobytes())
+    if fields is not None:
+        digest.update(np.ascontiguousarray(fields, "<i4").data)
     for window in scene.tiles((256, 1024)):  # Fixed here, because the order of the bytes matters.
         values = scene.read_window(*window)
         digest.update((has_data(values) if source.simulate else values).tobytes())

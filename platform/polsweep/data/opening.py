@@ -6,16 +6,18 @@ from pathlib import Path
 import numpy as np
 
 from polsweep.data.collections.folders import is_collection
-from polsweep.data.labels import UNLABELLED, LabelClass, LabelMap, index_classes, read_label_map
-from polsweep.data.labels.overlays import check_position, part_under_crop
+from polsweep.data.labels import UNLABELLED, LabelMap, Labels, index_classes, read_label_map
+from polsweep.data.labels.fields import near_edges
+from polsweep.data.labels.overlays import read_for, sits_on, warped, wrong_size
 from polsweep.data.named.datasets import DATASETS
 from polsweep.data.preprocessing import blocks_of, multilooked
 from polsweep.data.readers import read_scene
 from polsweep.data.scene import NO_DATA, Scene, Window
 from polsweep.data.simulator import COVERS, simulate
-from polsweep.data.source import SceneSource
+from polsweep.data.source import SceneSource, vector_format
 from polsweep.errors import InputError
 
+NO_LABELS = "The scene has no labels. Give polygons, points or a label map with 'labels' (--labels)."
 _NOT_A_SCENE = "{} is a collection of patches, but a scene is needed here. Give the file or folder of one scene."
 
 
@@ -34,25 +36,41 @@ class OpenedSource:
         """Return the scene on the grid that training sees. Only its shape and position mean anything."""
         return multilooked(self.scene, *self.source.multilook)
 
-    def labels(self) -> tuple[np.ndarray, tuple[LabelClass, ...]] | None:
-        """Return int16 class indices (-1 for no label) on the cropped and multilooked grid, and the classes."""
-        source, stored = self.source, self._stored_labels()
+    def labels(self) -> Labels | None:
+        """Return the labels on the cropped and multilooked grid, or None if the source has none."""
+        source = self.source
+        if source.labels and vector_format(source.labels):
+            from polsweep.data.labels.vectors.reading import read_vector_labels
+
+            return read_vector_labels(source.labels, source, self.multilooked)
+        stored = self._stored_labels()
         if stored is None:
             return None
         indices, classes = index_classes(stored, source.unlabelled, source.classes)
-        if indices.shape == self.multilooked.shape:
-            check_position(stored, self.multilooked)
-            return indices, classes
-        return _multilook_labels(part_under_crop(indices, stored, self.whole, self.window), *source.multilook), classes
+        indices = self._on_grid(indices, stored)
+        if source.label_trim:
+            indices[near_edges(indices, source.label_trim)] = UNLABELLED
+        return Labels(indices, classes)
 
     def _stored_labels(self) -> LabelMap | None:
         source = self.source
         if source.labels:
-            return read_label_map(source.labels, source.labels_variable)
+            return read_for(source.labels, [self.whole, self.scene, self.multilooked], source.labels_variable)
         if source.name and (dataset := DATASETS[source.name]).labels:
             stored = read_label_map(dataset.folder / dataset.labels).with_classes(dataset.classes)
             return replace(stored, values=stored.values[::-1]) if dataset.labels_upside_down else stored
         return self.own_labels
+
+    def _on_grid(self, indices: np.ndarray, stored: LabelMap) -> np.ndarray:
+        if sits_on(stored, self.multilooked):
+            return indices
+        if sits_on(stored, self.whole):
+            return _multilook_labels(indices[self.window], *self.source.multilook)
+        if sits_on(stored, self.scene):
+            return _multilook_labels(indices, *self.source.multilook)
+        if (moved := warped(indices, stored, self.multilooked, UNLABELLED)) is None:
+            raise wrong_size(stored, self.whole, self.scene)
+        return moved
 
 
 def open_source(source: SceneSource) -> OpenedSource:
@@ -73,23 +91,62 @@ def open_source(source: SceneSource) -> OpenedSource:
     rows, columns = (slice(*(span or (0, length))) for span, length in zip(spans, whole.shape, strict=True))
     scene = whole.cropped(rows, columns)
     if source.mask:
-        mask = read_label_map(source.mask)
-        valid = part_under_crop(mask.numbers() != 0, mask, whole, (rows, columns))
-        scene = _masked(scene, valid, source.mask)
+        scene = _masked(scene, _read_mask(source.mask, whole, (rows, columns)), source.mask)
     return OpenedSource(source, whole, (rows, columns), scene, own_labels)
+
+
+def read_labels(source: SceneSource) -> Labels:
+    """Return a scene's labels on its cropped and multilooked grid, without reading its pixels.
+
+    Args:
+        source: The scene and its labels, with the keys of a job's `data:` section.
+
+    Raises:
+        InputError: If there are no labels, or they are ambiguous or miss the scene.
+
+    Example:
+        >>> np.save("HH.npy", np.full((2, 3), 1j))
+        >>> _ = Path("plots.csv").write_text("column,row,crop\\n0,0,wheat\\n2,1,oats\\n")
+        >>> labels = read_labels(SceneSource(path="HH.npy", labels="plots.csv", label_crs="pixels"))
+        >>> labels.indices.tolist(), [entry.name for entry in labels.classes], labels.are_points
+        ([[1, -1, -1], [-1, -1, 0]], ['oats', 'wheat'], True)
+    """
+    labels = open_source(source).labels()
+    if labels is None:
+        raise InputError(NO_LABELS)
+    return labels
 
 
 def read_overlay(path: Path, source: SceneSource) -> np.ndarray:
     """Return the int32 (H, W) numbers of a raster laid over the cropped and multilooked scene, with 0 for no data.
 
-    A raster of that scene's size is refused if it lies elsewhere. The caller checks the size.
+    One on another grid is warped. If it or the scene has no position, it comes as stored: the caller checks its size.
     """
-    stored = read_label_map(path)
-    if stored.georeference and not source.dataset:
-        scene = open_source(source).multilooked
-        if stored.values.shape == scene.shape:
-            check_position(stored, scene)
-    return stored.numbers()
+    if source.dataset or source.simulate or _names_a_collection(source):
+        return read_label_map(path).numbers()
+    grid = open_source(source).multilooked
+    stored = read_for(path, [grid])
+    numbers = stored.numbers()
+    moved = None if sits_on(stored, grid) else warped(numbers, stored, grid, 0)
+    return numbers if moved is None else moved
+
+
+def _names_a_collection(source: SceneSource) -> bool:
+    return is_collection(source.path) if source.path else DATASETS[str(source.name)].is_collection
+
+
+def _read_mask(file: Path, whole: Scene, window: Window) -> np.ndarray:
+    """Return which pixels of the cropped scene a mask keeps. It keeps none that lie outside it."""
+    cropped = whole.cropped(*window)
+    stored = read_for(file, [whole, cropped])
+    valid = stored.numbers() != 0
+    if sits_on(stored, whole):
+        return valid[window]
+    if sits_on(stored, cropped):
+        return valid
+    if (moved := warped(valid, stored, cropped, False)) is None:
+        raise wrong_size(stored, whole, cropped)
+    return moved
 
 
 def _open_named(name: str) -> Scene:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -25,7 +26,31 @@ MAX_WINDOW = 99
 ONLY = "only"
 """In `unlabelled`, this word says that every value not listed is a class, whatever the map looks like."""
 
-Colour = Annotated[str, StringConstraints(pattern=r"^#[0-9a-fA-F]{6}$", to_lower=True)]
+PIXELS = "pixels"
+"""As `label_crs`, this word says that coordinates count the columns and rows of the stored scene."""
+VECTOR_KEYS = ("label_field", "label_layer", "label_crs", "label_xy")
+"""These keys say how to read one file of polygons or points."""
+
+_VECTOR_FORMATS = {
+    ".gpkg": "GeoPackage",
+    ".shp": "Shapefile",
+    **dict.fromkeys([".geojson", ".json"], "GeoJSON"),
+    **dict.fromkeys([".csv", ".tsv", ".txt"], "CSV"),
+}
+_COLOUR = r"^#[0-9a-fA-F]{6}$"
+
+Colour = Annotated[str, StringConstraints(pattern=_COLOUR, to_lower=True)]
+Mark = Annotated[int | Colour | str, Field(union_mode="left_to_right")]
+"""A mark for no label is a class number, a colour, a class's name or the word `only`."""
+
+
+def is_colour(text: str) -> bool:
+    return re.fullmatch(_COLOUR, text) is not None
+
+
+def vector_format(file: Path | None) -> str | None:
+    """Return the format of a file of polygons or points, or None for any other."""
+    return _VECTOR_FORMATS.get(file.suffix.lower()) if file else None
 
 
 class Simulation(Section):
@@ -145,7 +170,12 @@ class SceneSource(Preprocessing):
 
     labels: JobPath | None = None
     labels_variable: str | None = None
-    unlabelled: tuple[int | Colour | Literal["only"], ...] | None = None
+    label_field: str | None = None
+    label_layer: str | None = None
+    label_crs: str | None = None
+    label_xy: tuple[str, str] | None = None
+    label_trim: int | None = Field(default=None, ge=0, le=MAX_WINDOW)
+    unlabelled: tuple[Mark, ...] | None = None
     classes: dict[int, ClassStyle] | None = None
 
     @field_validator("name")
@@ -157,6 +187,19 @@ class SceneSource(Preprocessing):
     @classmethod
     def _split_bands(cls, given: Any) -> Any:
         return given.replace(",", " ").split() if isinstance(given, str) else given
+
+    @field_validator("label_field", "label_layer", "label_crs", mode="before")
+    @classmethod
+    def _accept_a_number(cls, given: Any) -> Any:
+        return str(given) if isinstance(given, int) else given
+
+    @field_validator("label_xy", mode="before")
+    @classmethod
+    def _split_columns(cls, given: Any) -> Any:
+        names = [name.strip() for name in given.split(",")] if isinstance(given, str) else given
+        if isinstance(names, list | tuple) and len(names) != 2:
+            raise ValueError("name two columns, x before y, such as easting,northing.")
+        return names
 
     @field_validator("unlabelled", mode="before")
     @classmethod
@@ -191,9 +234,35 @@ class SceneSource(Preprocessing):
             raise ValueError("a simulated scene brings its own labels. Remove 'labels'.")
         return self
 
+    @model_validator(mode="after")
+    def _check_label_keys(self) -> Self:
+        format = vector_format(self.labels)
+        for key, needed in (("label_layer", "GeoPackage"), ("label_xy", "CSV")):
+            if getattr(self, key) is not None and format != needed:
+                raise ValueError(f"'{key}' applies to 'labels' in a {needed} file. Remove it.")
+        if format and self.labels_variable:
+            raise ValueError("'labels_variable' applies to .mat files. Name the attribute with 'label_field'.")
+        if format:
+            return self
+        for key in VECTOR_KEYS:
+            if getattr(self, key) is not None:
+                raise ValueError(f"'{key}' applies to 'labels' that are polygons or points. Remove it.")
+        for mark in self.unlabelled or ():
+            if isinstance(mark, str) and mark != ONLY and not is_colour(mark):
+                raise ValueError(f"'unlabelled' takes a raster's numbers, or colours such as '#ffffff'; got '{mark}'.")
+        return self
+
+    @property
+    def corner(self) -> tuple[int, int]:
+        """Return the row and column of the stored scene at which the crop starts."""
+        rows, columns = (self.crop.rows, self.crop.columns) if self.crop else (None, None)
+        return rows[0] if rows else 0, columns[0] if columns else 0
+
     def origin(self) -> dict[str, Any]:
-        """Return the keys that say where the files are and what classes are called, as JSON.
+        """Return the keys that say where the files and their labels are, and what classes are called, as JSON.
 
         A run's identity leaves them out: whatever they change in a result also changes the scene's digest.
         """
-        return self.model_dump(mode="json", include={"name", "path", "labels", "mask", "classes", "dataset"})
+        keys = {"name", "path", "labels", "mask", "classes", "dataset"}
+        keys |= {key for key in VECTOR_KEYS if getattr(self, key) is not None}
+        return self.model_dump(mode="json", include=keys)

@@ -15,7 +15,10 @@ SECTIONS = ("data.", "split.", "model.", "train.")
 SCENE_KEYS = ("data.name", "data.path", "data.simulate", "data.dataset")
 _KEYS_OF_A_SCENE = tuple(
     f"data.{key}"
-    for key in ("labels", "labels_variable", "unlabelled", "classes", "mask", "crop", "bands", "variable", "options")
+    for key in (
+        *("labels", "labels_variable", "label_field", "label_layer", "label_crs", "label_xy", "unlabelled", "classes"),
+        *("mask", "crop", "bands", "variable", "options"),
+    )
 )
 
 

@@ -19,7 +19,8 @@ _TRAIN_PIXELS, _MAX_TRAIN_SHARE, _TEST_PIXELS = 2000, 0.3, 50_000
 _PATCH_SIZES = {500: 31, 160: 15, 0: 7}
 
 _OPTIONAL_KEYS = {
-    "labels": '  # labels: "labels.png"   # needed: a map of the scene\'s size, with 0 where there is no label',
+    "labels": '  # labels: "labels.png"   # needed: polygons, points, or a map with 0 where there is no label',
+    "label_trim": "  # label_trim: 1          # leave the mixed pixels at the edge of each field unlabelled",
     "crop": "  # crop: {rows: [0, 500], columns: [0, 500]}",
     "multilook": "  # multilook: [2, 2]      # average blocks of rows × columns",
     "filter": "  # filter: {kind: refined-lee, window: 7, looks: 1}   # or boxcar",
@@ -76,7 +77,7 @@ def write_starter_job(source: SceneSource, path: Path, progress: Progress = iter
     text = _TEMPLATE.format(
         **{key: facts[key] for key in ("basis", "height", "width")},
         name=_flow(path.stem),
-        data="\n".join(_data_lines(source, facts["classes"], path.absolute().parent)),
+        data="\n".join(_data_lines(source, facts, path.absolute().parent)),
         patch_size=patch_size,
         cpkan_patch_size=min(patch_size, 16),
         train=min(_TRAIN_PIXELS / labelled, _MAX_TRAIN_SHARE),
@@ -89,14 +90,20 @@ def write_starter_job(source: SceneSource, path: Path, progress: Progress = iter
     return f"Wrote {path}. {next_step}: polsweep run {shlex.quote(str(path))}"
 
 
-def _data_lines(source: SceneSource, classes: list[dict[str, Any]], folder: Path) -> list[str]:
+def _data_lines(source: SceneSource, facts: dict[str, Any], folder: Path) -> list[str]:
+    classes, features = facts["classes"], facts["features"]
+    if features:
+        # The job must not become ambiguous when the file gains an attribute.
+        source = source.model_copy(update={"label_field": features["label_field"]})
     keys = source.model_dump(mode="json", exclude_defaults=True, exclude={"classes"})
     keys |= {key: _seen_from(folder, value) for key, value in source if isinstance(value, Path)}
     lines = [
         f"  {key}: {_flow(keys[key])}" for key in sorted(keys, key=lambda key: key not in ("name", "path", "simulate"))
     ]
     lines += [hint for key, hint in _OPTIONAL_KEYS.items() if key not in keys and not (key == "labels" and classes)]
-    if classes:
+    if features and features["are_named"]:
+        lines.append("  classes:   # numbers and colours for the file's names, in reports and maps")
+    elif classes:
         lines.append("  classes:   # names and colours for reports and maps")
     for entry in classes:
         style = _flow({"name": entry["name"], "colour": entry["colour"]})

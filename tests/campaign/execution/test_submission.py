@@ -24,7 +24,7 @@ def token(monkeypatch):
     monkeypatch.setenv("RAY_AUTH_TOKEN", os.environ.get("RAY_AUTH_TOKEN", "a token"))
 
 
-def submitted(folder, sizes, limit=RAYS_LIMIT, status=200):
+def submitted(folder, sizes, limit=RAYS_LIMIT, status=200, labels="labels.png"):
     """Submit a scene of files with those sizes. Return the names that arrived, and what was left behind."""
     names = []
 
@@ -54,8 +54,8 @@ def submitted(folder, sizes, limit=RAYS_LIMIT, status=200):
         with (folder / "T3" / name).open("wb") as file:
             file.write(b"*.bin\n")
             file.truncate(size)
-    plan = Plan(load_job(write_job(folder, {"data": {"path": "T3", "labels": "labels.png"}})))
-    (folder / "labels.png").touch()
+    plan = Plan(load_job(write_job(folder, {"data": {"path": "T3", "labels": labels}})))
+    (folder / labels).touch()
     with serving(Dashboard) as host:
         return names, submit(plan, f"http://{host}", folder / "out")[1]
 
@@ -71,6 +71,14 @@ def test_a_scene_travels_if_ray_takes_it_and_is_otherwise_left_to_the_cluster(tm
 def test_the_names_of_many_small_files_count_too(tmp_path):
     sizes = {f"{number:0200}": 0 for number in range(3000)} | {"T11.bin": RAYS_LIMIT - 2**20 - 99}
     assert list(submitted(tmp_path, sizes)[1]) == [str(tmp_path / "T3")]
+
+
+def test_a_shapefiles_side_files_travel(tmp_path):
+    parts = {"fields.shp", "fields.shx", "fields.DBF", "fields.prj", "fields.cpg"}
+    for name in (*parts, "roads.dbf"):
+        (tmp_path / name).touch()
+    names = submitted(tmp_path, {"T11.bin": 9}, labels="fields.shp")[0]
+    assert {name.removeprefix("files/0/") for name in names} == {*parts, "T3/T11.bin", "job.yaml", "out.txt"}
 
 
 def test_a_scene_that_git_ignores_travels(tmp_path):

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
+from polsweep.data.geometry.crs import converted, crs_name, earthly_crs
 from polsweep.data.geometry.georeference import Georeference
 from polsweep.errors import InputError
 
@@ -28,8 +28,8 @@ def grid_difference(
         return None
     (their_matrix, their_error), (our_matrix, our_error) = their_fit, our_fit
     corners = np.array([[0, shape[1], 0, shape[1]], [0, 0, shape[0], shape[0]], [1, 1, 1, 1]], float)
-    their_crs, our_crs = _earthly_crs(theirs), _earthly_crs(ours)
-    ground, expected = _transformed(their_matrix @ corners, their_crs, our_crs), our_matrix @ corners
+    their_crs, our_crs = earthly_crs(theirs.crs), earthly_crs(ours.crs)
+    ground, expected = converted((their_matrix @ corners).T, their_crs, our_crs).T, our_matrix @ corners
     offsets = ground - expected
     if our_crs and our_crs.is_geographic:
         offsets[0] = (offsets[0] + 180) % 360 - 180
@@ -44,7 +44,7 @@ def grid_difference(
         return None
     distance = f"up to {apart:,.1f} pixels away" if np.isfinite(apart) else "elsewhere"
     if their_crs and our_crs and their_crs != our_crs:
-        return f"{distance}, in {_name(their_crs)} and not {_name(our_crs)}"
+        return f"{distance}, in {crs_name(their_crs)} and not {crs_name(our_crs)}"
     return distance
 
 
@@ -70,7 +70,7 @@ def _affine_fit(place: Georeference) -> tuple[np.ndarray, float] | None:
         ground = np.array([(point.x, point.y) for point in place.points])
         if len(pixels) < 3 or not np.isfinite(ground).all() or np.linalg.matrix_rank(pixels) < 3:
             return None
-        if (crs := _earthly_crs(place)) and crs.is_geographic:
+        if (crs := earthly_crs(place.crs)) and crs.is_geographic:
             ground[:, 0] = np.unwrap(ground[:, 0], period=360)
         matrix = np.linalg.lstsq(pixels, ground)[0].T
         misses = matrix @ pixels.T - ground.T
@@ -85,35 +85,3 @@ def _share_points(theirs: Georeference, ours: Georeference) -> bool:
         return False
     is_same = np.isclose(np.array(theirs.points), np.array(ours.points), rtol=1e-9)
     return bool(is_same[:, :2].all() or is_same[:, 2:4].all())
-
-
-def _earthly_crs(place: Georeference) -> Any:
-    """Return the coordinate system, or None if it is missing, unreadable or not tied to the Earth."""
-    from rasterio import Env
-    from rasterio.crs import CRS
-    from rasterio.errors import CRSError
-
-    try:
-        with Env():
-            crs = CRS.from_user_input(place.crs or "")
-    except CRSError:
-        return None
-    return crs if crs.is_geographic or crs.is_projected else None
-
-
-def _transformed(ground: np.ndarray, source: Any, target: Any) -> np.ndarray:
-    """Return (2, n) positions in the `target` system, or NaN if they lie outside its domain."""
-    if not (source and target) or source == target:
-        return ground
-    from rasterio._err import CPLE_BaseError
-    from rasterio.warp import transform
-
-    try:
-        moved = np.array(transform(source, target, *ground))
-    except CPLE_BaseError:
-        return np.full_like(ground, np.nan)
-    return np.where(np.isfinite(moved), moved, np.nan)
-
-
-def _name(crs: Any) -> str:
-    return ":".join(authority) if (authority := crs.to_authority()) else crs.to_proj4()

@@ -15,7 +15,7 @@ _IGNORE_NUMBERS = {99, 127, 250, 254, 255, 999, 9999, 99999, 32767, 65535, 2**31
 def usual_marks(stored: LabelMap, found: list[int]) -> set[int]:
     """Return the codes that mean no label by convention or by the file's own word."""
     if stored.values.ndim == 1:
-        return set()  # Patches are mostly numbered from 0.
+        return set()  # Patches and features are often numbered from 0.
     if stored.is_colour:
         return {_BLACK, _WHITE} & set(found)
 
@@ -141,4 +141,4 @@ def _either_error(stored: LabelMap, code: int, reason: str) -> InputError:
 
 
 def _units(stored: LabelMap) -> str:
-    return "patches" if stored.values.ndim == 1 else "pixels"
+    return stored.item if stored.values.ndim == 1 else "pixels"

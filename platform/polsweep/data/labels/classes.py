@@ -10,7 +10,7 @@ from polsweep.data.labels.background import choose_background, usual_marks
 from polsweep.data.labels.label_map import BLANK, MAX_CLASSES, UNLABELLED, LabelMap
 from polsweep.data.labels.names import check_listed_names, check_no_label_names
 from polsweep.data.labels.smoothing import check_crisp
-from polsweep.data.source import ONLY, ClassStyle
+from polsweep.data.source import ONLY, ClassStyle, is_colour
 from polsweep.errors import InputError
 
 _GOLDEN_RATIO = (5**0.5 - 1) / 2
@@ -96,6 +96,8 @@ def _is_placeholder(style: ClassStyle) -> bool:
 
 
 def _codes_of(mark: int | str, stored: LabelMap, styles: Mapping[int, ClassStyle]) -> list[int]:
+    if isinstance(mark, str) and not is_colour(mark):
+        raise InputError(f"The classes in {stored.file} are numbers, so 'unlabelled' cannot name '{mark}'.")
     if isinstance(mark, str):
         painted = [code for code, colour in stored.palette.items() if colour == mark]
         # A black and white RGB image is read as grey.

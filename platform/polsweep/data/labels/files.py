@@ -1,6 +1,6 @@
 """Reads label maps: .mat, .npy, GeoTIFF, ENVI, and grey, palette or RGB images."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,9 +11,13 @@ from polsweep.data.labels.envi_classes import class_colours, class_names, envi_f
 from polsweep.data.labels.label_map import BLANK, LabelMap
 from polsweep.data.readers.envi import Header
 from polsweep.data.readers.planes import files_in, reading, require_file
+from polsweep.data.scene import Window
 from polsweep.errors import InputError
 
 MAX_LABEL_PIXELS = 500_000_000
+
+NeededPart = Callable[[Georeference, tuple[int, int]], Window | None]
+"""Such a function takes a raster's position and size, and returns the window to read, or None for all of it."""
 
 _IMAGE_FORMATS = {".png": "PNG", ".bmp": "BMP", ".gif": "GIF", ".pgm": "PPM", ".ppm": "PPM"}
 
@@ -23,20 +27,22 @@ def read_integer_map(path: Path) -> np.ndarray:
     return read_label_map(Path(path)).numbers()
 
 
-def read_label_map(file: Path, variable: str | None = None) -> LabelMap:
+def read_label_map(file: Path, variable: str | None = None, needed_part: NeededPart | None = None) -> LabelMap:
+    """Read a raster of labels, or the `needed_part` of a GeoTIFF that has a position."""
     require_file(file)
     suffix = file.suffix.lower()
     if suffix in _IMAGE_FORMATS:
         return _read_image(file)
     if suffix in (".tif", ".tiff"):
-        return _read_geotiff(file)
+        return _read_geotiff(file, needed_part)
     if suffix in (".mat", ".npy"):
         return _read_array(file, variable)
     if found := envi_files(file):
         return _read_envi(*found)
     raise InputError(
         f"Cannot read labels from {file}. Save them as PNG, BMP, GeoTIFF, ENVI with its .hdr, .mat or .npy "
-        "(JPEG would blur the classes; rasterise polygons onto the scene's grid first)."
+        "(JPEG would blur the classes). 'labels' also takes polygons or points in a .gpkg, .shp, .geojson or .csv "
+        "file; unpack archives first."
     )
 
 
@@ -82,21 +88,25 @@ def _read_envi(header: Header, file: Path) -> LabelMap:
     fields = header.fields
     samples = header.stored_plane(file).read(slice(None), slice(None))
     no_data = fields.number("data ignore value") if "data ignore value" in fields else None
-    stored = _from_raster(file, samples, no_data, header.georeference())
+    stored = _from_raster(file, samples, no_data, _real_place(header.georeference()))
     return replace(stored, palette=_palette(class_colours(fields), stored.values), names=class_names(fields))
 
 
-def _read_geotiff(file: Path) -> LabelMap:
+def _read_geotiff(file: Path, needed_part: NeededPart | None) -> LabelMap:
     from rasterio.enums import ColorInterp
 
     from polsweep.data.readers.geotiff import georeference_of, open_raster
 
     with open_raster(file) as raster, reading(file, "a label raster"):
-        _check_size(file, raster.shape)
+        place, window = _real_place(georeference_of(raster)), (slice(0, raster.height), slice(0, raster.width))
+        if place and needed_part and (part := needed_part(place, raster.shape)):
+            place, window = place.regridded(part[0].start, part[1].start), part
+        spans = tuple((span.start, span.stop) for span in window)
+        _check_size(file, tuple(stop - start for start, stop in spans))
         has_palette = raster.colorinterp[0] == ColorInterp.palette
         # A class map from `predict` has its confidence in a second band.
-        samples = raster.read(1) if has_palette else np.moveaxis(raster.read(), 0, -1)
-        stored = _from_raster(file, samples, raster.nodata, georeference_of(raster))
+        samples = raster.read(1, window=spans) if has_palette else np.moveaxis(raster.read(window=spans), 0, -1)
+        stored = _from_raster(file, samples, raster.nodata, place)
         return replace(stored, palette=_palette(raster.colormap(1), stored.values)) if has_palette else stored
 
 
@@ -104,7 +114,7 @@ def _from_raster(file: Path, samples: np.ndarray, no_data: float | None, place: 
     if no_data is not None and not (abs(no_data) < 2**31 and no_data == int(no_data)):
         samples, no_data = np.where(samples == no_data, np.nan, samples), None
     stored = _from_samples(file, samples)
-    return replace(stored, no_data=None if no_data is None else int(no_data), georeference=_real_place(place))
+    return replace(stored, no_data=None if no_data is None else int(no_data), georeference=place)
 
 
 def _read_array(file: Path, variable: str | None) -> LabelMap:

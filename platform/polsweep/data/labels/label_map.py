@@ -20,7 +20,8 @@ BLANK = int(np.iinfo(np.int32).min)
 class LabelMap:
     """A label map's integer (H, W) `values` are codes: class numbers, or 0xRRGGBB where `is_colour`.
 
-    The labels of patches are (N,) or (N, H, W). `palette` and `names` are those that come with the data, by code.
+    The labels of patches are (N,) or (N, H, W), and those of features (N,). `palette` and `names` are those that come
+    with the data, by code. `item` is what messages call the things that (N,) labels belong to.
     """
 
     file: Path | str
@@ -30,6 +31,7 @@ class LabelMap:
     no_data: int | None = None
     georeference: Georeference | None = None
     names: Mapping[int, str] = field(default_factory=dict)
+    item: str = "patches"
 
     def with_classes(self, known: Iterable[tuple[str, str]]) -> Self:
         """Return the map with the given name and colour for each of the classes 1, 2, ..."""

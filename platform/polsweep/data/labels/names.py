@@ -1,6 +1,7 @@
-"""Checks that the names in a job's 'classes' fall on the classes that they were meant for."""
+"""Compares class names, and checks that those in a job's 'classes' fall on the classes that they were meant for."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 
 from polsweep.data.labels.label_map import LabelMap
@@ -12,7 +13,21 @@ _NO_LABEL = re.compile(r"(un|not?)(labell?ed|labels?|classified|class|data)|void
 _PERHAPS_NO_LABEL = re.compile(r"background|bg|unknown|undefined|unassigned|none|null|na|nan|empty")
 
 
+def name_key(name: str) -> str:
+    """Return what two class names share if they are one class.
+
+    Letter case, spacing, Unicode form, invisible characters and a full stop at the end do not count.
+
+    Example:
+        >>> name_key(" Winter  wheat") == name_key("winter wheat")
+        True
+    """
+    visible = "".join(letter for letter in name if unicodedata.category(letter) != "Cf")
+    return " ".join(unicodedata.normalize("NFKC", visible).casefold().split()).rstrip(". ")
+
+
 def means_no_label(name: str, loosely: bool = False) -> bool:
+    """Return whether a name says that there is no label or, `loosely`, whether it may."""
     letters = re.sub(r"[\W_]", "", name.lower())
     return bool(_NO_LABEL.fullmatch(letters) or (loosely and _PERHAPS_NO_LABEL.fullmatch(letters)))
 

@@ -1,40 +1,81 @@
-"""Rasters that are laid over a scene: labels, masks and the regions of a split. Their size and position must fit."""
+"""Rasters that are laid over a scene: labels, masks and the regions of a split.
+
+One that sits on a grid of the scene is used pixel for pixel. Any other is warped, if both have a position.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
+from polsweep.data.geometry.georeference import Georeference
 from polsweep.data.geometry.grids import grid_difference
+from polsweep.data.geometry.locator import Locator
+from polsweep.data.geometry.warping import covered_window, warp_nearest
+from polsweep.data.labels.files import read_label_map
 from polsweep.data.labels.label_map import LabelMap
 from polsweep.data.scene import Scene, Window
 from polsweep.errors import InputError
 
 
-def check_position(stored: LabelMap, scene: Scene) -> None:
-    """Refuse a raster of the scene's size that was made for other ground. One without a position passes."""
-    if stored.georeference is None:
-        return
-    if difference := grid_difference(stored.georeference, scene.georeference(), scene.shape):
-        raise InputError(
-            f"{stored.file} has the scene's size but lies on another map grid: it is {difference}. Rasterise it with "
-            "the scene's extent and coordinate system. If its pixels do match the scene's, save it without a "
-            "position, as PNG or .npy."
-        )
+def read_for(file: Path, grids: Sequence[Scene], variable: str | None = None) -> LabelMap:
+    """Read a raster for a scene, whose `grids` run from the whole scene to the one that is wanted.
+
+    Of a GeoTIFF on none of them only the part around the last is read, so it may be the map of a whole country.
+    """
+
+    def needed_part(place: Georeference, shape: tuple[int, int]) -> Window | None:
+        ours = grids[-1].georeference()
+        if ours is None or any(_fits(place, shape, grid) for grid in grids):
+            return None
+        source, target = Locator(place, shape), Locator(ours, grids[-1].shape)
+        if (window := covered_window(source, target)) is None:
+            raise _no_overlap(file, source, target)
+        return window
+
+    return read_label_map(file, variable, needed_part)
 
 
-def part_under_crop(image: np.ndarray, stored: LabelMap, whole: Scene, window: Window) -> np.ndarray:
-    """Return the part of `image` under the crop. It was made from `stored`, which covers the scene or just the crop."""
-    cropped = whole.cropped(*window)
-    if image.shape == whole.shape:
-        check_position(stored, whole)
-        return image[window]
-    if image.shape == cropped.shape:
-        check_position(stored, cropped)
-        return image
+def sits_on(stored: LabelMap, grid: Scene) -> bool:
+    """Return whether a raster has the grid's size and position. If either has no position, the size decides."""
+    return _fits(stored.georeference, stored.values.shape, grid)
+
+
+def warped(image: np.ndarray, stored: LabelMap, grid: Scene, fill: int) -> np.ndarray | None:
+    """Return `image`, which was made from `stored`, on the grid, with `fill` outside it.
+
+    The result is None if either has no position.
+    """
+    if stored.georeference is None or (ours := grid.georeference()) is None:
+        return None
+    source, target = Locator(stored.georeference, image.shape), Locator(ours, grid.shape)
+    if (result := warp_nearest(image, source, target, fill)) is None:
+        raise _no_overlap(stored.file, source, target)
+    return result
+
+
+def wrong_size(stored: LabelMap, whole: Scene, cropped: Scene) -> InputError:
+    """Return the error for a raster that neither fits the scene nor can be warped."""
+    height, width = stored.values.shape
     sizes = "{} × {}".format(*whole.shape)
     if cropped.shape != whole.shape:
         sizes += " (cropped: {} × {})".format(*cropped.shape)
-    advice = "Give the map made for this scene."
-    if image.shape[::-1] in (whole.shape, cropped.shape):
+    unplaced = "the scene" if stored.georeference else "the map"
+    advice = f"Give the map made for this scene. Another grid cannot be warped, since {unplaced} has no position."
+    if (width, height) in (whole.shape, cropped.shape):
         advice = "It seems transposed: swap its axes."
-    raise InputError(
-        f"{stored.file} is {image.shape[0]} × {image.shape[1]} (rows × columns), but the scene is {sizes}. {advice}"
+    return InputError(f"{stored.file} is {height} × {width} (rows × columns), but the scene is {sizes}. {advice}")
+
+
+def _fits(place: Georeference | None, shape: tuple[int, ...], grid: Scene) -> bool:
+    if shape != grid.shape:
+        return False
+    return place is None or grid_difference(place, grid.georeference(), grid.shape) is None
+
+
+def _no_overlap(file: Path | str, source: Locator, target: Locator) -> InputError:
+    return InputError(
+        f"{file} does not overlap the scene. It lies at {source.describe()}, and the scene at {target.describe()}. "
+        "Check its coordinate system, and 'crop'. If its pixels do match the scene's, save it without a position, as "
+        "PNG or .npy."
     )

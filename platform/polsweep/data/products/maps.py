@@ -13,6 +13,7 @@ from rasterio.errors import RasterioIOError
 from rasterio.io import DatasetWriter
 from rasterio.windows import Window as RasterWindow
 
+from polsweep.data.geometry.crs import parse_crs
 from polsweep.data.geometry.georeference import Georeference
 from polsweep.data.labels import LabelClass
 from polsweep.data.products.outputs import check_replaceable
@@ -133,5 +134,5 @@ def _placement(place: Georeference | None) -> dict[str, Any]:
     if place is None:
         return {}
     if place.transform:
-        return {"crs": place.crs, "transform": rasterio.Affine(*place.transform)}
-    return {"crs": place.crs, "gcps": [GroundControlPoint(*point) for point in place.points]}
+        return {"crs": parse_crs(place.crs), "transform": rasterio.Affine(*place.transform)}
+    return {"crs": parse_crs(place.crs), "gcps": [GroundControlPoint(*point) for point in place.points]}

@@ -7,6 +7,8 @@ import numpy as np
 from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
+from polsweep.data.labels import Labels
+from polsweep.data.products.outlines import draw_outlines
 from polsweep.data.readers.own_files import SOFTWARE
 from polsweep.data.scene import Window
 from polsweep.support.storage import replacing
@@ -33,8 +35,11 @@ class Composite:
         top, left = (span.start // self._step for span in window)
         self._sums[top : top + sums.shape[0], left : left + sums.shape[1]] += sums
 
-    def save(self, path: Path) -> None:
-        """Write the amplitudes as a PNG. Each channel is scaled on its own, since cross-polar ones are far weaker."""
+    def save(self, path: Path, labels: Labels | None = None) -> None:
+        """Write the amplitudes as a PNG, with the outlines of any `labels` over them.
+
+        Each channel is scaled on its own, since cross-polar returns are far weaker.
+        """
         counts = self._sums[..., 3:]
         valid = counts[..., 0] > 0
         amplitudes = np.sqrt(self._sums[..., :3].clip(min=0) / counts.clip(min=1))
@@ -42,6 +47,8 @@ class Composite:
         # A channel that holds nothing but rounding stays dark.
         white = np.maximum(white, white.max() * 1e-2) + np.finfo(np.float32).tiny
         colours = (amplitudes / white.astype(np.float32)).clip(max=1) * 255
+        if labels:
+            draw_outlines(colours, labels, self._step)
         _save(Image.fromarray(np.dstack([colours.round().astype(np.uint8), valid * np.uint8(255)])), path)
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rasterio.crs import CRS
 
 from polsweep.data.collections.folders import PatchCollection, is_collection, open_collection, open_named_collection
+from polsweep.data.geometry.crs import parse_crs
 from polsweep.data.geometry.georeference import Georeference
-from polsweep.data.labels import UNLABELLED, LabelClass
+from polsweep.data.labels import UNLABELLED, LabelClass, Labels
 from polsweep.data.named.datasets import DATASETS
 from polsweep.data.opening import OpenedSource, open_source
 from polsweep.data.preprocessing import as_matrices, multilooked
@@ -21,6 +21,7 @@ from polsweep.data.scene import Scene, has_data
 from polsweep.data.source import SceneSource
 from polsweep.errors import InputError
 from polsweep.polarimetry.bases import CHANNELS
+from polsweep.support.phrases import counted
 
 
 def summarise(source: SceneSource, quicklook: Path | None = None, progress: Progress = iter) -> dict[str, Any]:
@@ -41,7 +42,8 @@ def _summarise_scene(opened: OpenedSource, quicklook: Path | None, progress: Pro
         if quicklook.suffix.lower() != ".png":
             raise InputError(f"The quick-look is a PNG, so {quicklook} must end in .png.")
         check_replaceable(quicklook, [*scene.files, *filter(None, [source.labels])])
-    labels, classes = opened.labels() or (None, ())
+    labels = opened.labels()
+    classes = labels.classes if labels else ()
     picture, valid_pixels, counts = Composite(scene.shape), 0, np.zeros(len(classes) + 1, np.int64)
     with bounded_cache():
         for window in progress(list(scene.tiles())):
@@ -49,11 +51,11 @@ def _summarise_scene(opened: OpenedSource, quicklook: Path | None, progress: Pro
             valid = has_data(values)
             valid_pixels += int(valid.sum())
             if labels is not None:
-                counts += np.bincount(labels[window][valid] - UNLABELLED, minlength=len(counts))
+                counts += np.bincount(labels.indices[window][valid] - UNLABELLED, minlength=len(counts))
             if quicklook and valid.any():
                 picture.add(window, _display_powers(scene, values))
     if quicklook:
-        picture.save(quicklook)
+        picture.save(quicklook, labels)
     return {
         "kind": "scene",
         "format": scene.format,
@@ -67,6 +69,7 @@ def _summarise_scene(opened: OpenedSource, quicklook: Path | None, progress: Pro
         "no_data_pixels": scene.shape[0] * scene.shape[1] - valid_pixels,
         "georeference": _describe_place(scene.georeference()),
         "classes": _describe_classes(classes, counts[1:]),
+        "features": _describe_features(labels),
         "notes": list(scene.notes),
         "quicklook": str(quicklook) if quicklook else None,
     }
@@ -108,12 +111,40 @@ def format_summary(facts: dict[str, Any]) -> str:
             rows["Note"] = " ".join(facts["notes"])
         if facts["quicklook"]:
             rows["Quick-look"] = facts["quicklook"]
+        if facts["features"]:
+            rows |= _feature_rows(facts["features"])
     if classes := facts["classes"]:
         unit = "patches" if facts["kind"] == "patches" else "labelled pixels with data"
         rows["Classes"] = f"{len(classes)}, on {sum(entry['count'] for entry in classes):,} {unit}"
     lines = [f"{name:<12}{text}" for name, text in rows.items()]
     lines += [f"{entry['value']:>10}  {entry['colour']} {entry['count']:>12,}  {entry['name']}" for entry in classes]
     return "\n".join(lines)
+
+
+def _feature_rows(features: dict[str, Any]) -> dict[str, str]:
+    kind = "point" if features["are_points"] else "field"
+    rows = {
+        "Features": f"{features['total']:,}, of which {features['outside']:,} fell outside the scene",
+        "Labels": f"{counted(features['fields'], kind)} from {counted(features['used'], 'feature')}, "
+        f"classed by '{features['label_field']}'",
+    }
+    reasons = {
+        "without_position": "without a position",
+        "without_class": "without a class",
+        "without_pixels": "too small, covered by others or trimmed away",
+    }
+    if unused := [f"{features[key]:,} {words}" for key, words in reasons.items() if features[key]]:
+        rows["Not used"] = "; ".join(unused)
+    if features["contested_pixels"]:
+        rows["Overlaps"] = f"{counted(features['contested_pixels'], 'pixel')} that two classes claim, left unlabelled"
+    return rows
+
+
+def _describe_features(labels: Labels | None) -> dict[str, Any] | None:
+    if labels is None or labels.counts is None or labels.fields is None:
+        return None
+    facts = {"label_field": labels.label_field, "are_named": labels.are_named, "are_points": labels.are_points}
+    return facts | {"fields": int(labels.fields.max()) + 1} | asdict(labels.counts)
 
 
 def _display_powers(scene: Scene, values: np.ndarray) -> np.ndarray:
@@ -127,8 +158,8 @@ def _display_powers(scene: Scene, values: np.ndarray) -> np.ndarray:
 def _describe_place(place: Georeference | None) -> dict[str, Any] | None:
     if place is None:
         return None
-    crs = CRS.from_user_input(place.crs).to_string() if place.crs else None
-    return {"crs": crs, "transform": place.transform, "control_points": len(place.points)}
+    crs = parse_crs(place.crs)
+    return {"crs": crs.to_string() if crs else None, "transform": place.transform, "control_points": len(place.points)}
 
 
 def _describe_classes(classes: tuple[LabelClass, ...], counts: np.ndarray) -> list[dict[str, Any]]:

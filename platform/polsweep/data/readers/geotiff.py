@@ -22,6 +22,7 @@ from polsweep.data.readers.planes import Plane, reading
 from polsweep.data.readers.snap import Band, bands_of, embedded_document
 from polsweep.errors import InputError
 
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _SAMPLE_SIDE = 64
 _CACHE_BYTES = 256 * 2**20
 
@@ -38,6 +39,7 @@ def allowing_no_grid() -> AbstractContextManager[object]:
 
 def open_raster(file: Path, driver: str = "GTiff") -> DatasetReader:
     """Open a raster with one driver, so that a file that only claims to be a TIFF opens no other files or URLs."""
+    _check_side_files(file)
     log, complaints = logging.getLogger("rasterio._env"), BufferingHandler(capacity=10**6)
     log.addHandler(complaints)
     with reading(file, "a GeoTIFF" if driver == "GTiff" else driver), allowing_no_grid():
@@ -49,6 +51,15 @@ def open_raster(file: Path, driver: str = "GTiff") -> DatasetReader:
         if any("IO error during reading" in record.getMessage() for record in complaints.buffer):
             raise EOFError("some of its tags lie beyond its end")
     return raster
+
+
+def _check_side_files(file: Path) -> None:
+    """Refuse a mask or overviews beside the file that are no TIFF, since GDAL would open them with any driver."""
+    for suffix in (".msk", ".MSK", ".ovr", ".OVR"):
+        if (side := file.with_name(file.name + suffix)).is_file():
+            with side.open("rb") as stream:
+                if stream.read(4) not in _TIFF_SIGNATURES:
+                    raise InputError(f"{side} belongs to {file.name}, but is not a TIFF. Move it away.")
 
 
 def georeference_of(raster: DatasetReader) -> Georeference | None:
