@@ -3,10 +3,10 @@ name: quickstart
 data:
   simulate: {height: 256, width: 256, field_size: 16}
   patch_size: 8
-split: {kind: blocks, train: 0.015, val: 0.01, test: 0.05}
+split: {kind: folds, folds: 4, train: 0.015, val: 0.01, test: 0.25}
 model: {name: cv-cpkan}
 train: {epochs: 6, batch_size: 32}
-seeds: [0, 1, 2, 3, 4]
+seeds: [0, 1, 2]
 search:
   trials: 6
   finalists: 2

@@ -21,12 +21,13 @@ from polsweep.training.loop import Run
 
 TINY = {
     "data": {"simulate": {"height": 72, "width": 72, "classes": 3, "field_size": 10}, "patch_size": 4},
-    "split": {"train": 0.02, "val": 0.02, "test": 0.05},
+    "split": {"kind": "blocks", "train": 0.02, "val": 0.02, "test": 0.05},
     "model": {"layer": "conv", "block": "plain", "blocks": 1},
     "train": {"epochs": 3, "batch_size": 32, "lr": 0.02},
 }
 TILES = {
     "data": {"simulate": {"height": 96, "width": 96, "classes": 3, "field_size": 16, "basis": "S2"}, "patch_size": 16},
+    "split": {"kind": "blocks"},
     "model": {"width": 4, "depth": 2},
     "train": {"epochs": 3, "batch_size": 5, "lr": 0.01},
 }

@@ -24,6 +24,7 @@ class Tables:
     folder: Place
     summary: pd.DataFrame
     effects: pd.DataFrame
+    pairs: pd.DataFrame
     leakage: pd.DataFrame
     runs: pd.DataFrame
     epochs: pd.DataFrame

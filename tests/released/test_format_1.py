@@ -33,7 +33,12 @@ def stored_table(folder, name="runs"):
 
 
 def run_again(folder, **options):
-    return run_job(folder, base=json.loads((folder / "job.yaml").read_text()), **options)
+    """Run the stored job after the upgrade step. Return its tables, and its steps but for those of controls."""
+    job = json.loads((folder / "job.yaml").read_text())
+    tables, steps = run_job(folder, base=job | {"split": {"kind": "blocks"} | job["split"]}, **options)
+    controls = set(tables["runs"].query("stage == 'control'")["run_id"])
+    tables["runs"] = tables["runs"].query("arm != 'random-forest'").reset_index(drop=True)
+    return tables, [run_id for run_id in steps if run_id not in controls]
 
 
 def base_run(folder):
@@ -46,7 +51,7 @@ def test_its_tables_hold_what_they_held(polsweep, released, name):
     for table in ("runs", "epochs", "classes", "trials", "leakage", "distances"):
         before = stored_table(released / name, table)
         now = pd.read_parquet(io.BytesIO(tables[table].to_parquet()))
-        pd.testing.assert_frame_equal(now[before.columns], before)
+        pd.testing.assert_frame_equal(now[before.columns], before, rtol=1e-9)
     listing = polsweep("status", released / name / "out")
     assert all(run_id in listing for run_id in tables["runs"]["run_id"])
 
@@ -81,7 +86,10 @@ def test_its_job_trains_nothing_again(released, name):
     before = stored_table(released / name)
     tables, steps = run_again(released / name)
     assert steps == []
-    assert tables["runs"][["arm", "run_id"]].to_numpy().tolist() == before[["arm", "run_id"]].to_numpy().tolist()
+    assert tables["runs"]["arm"].tolist() == before["arm"].tolist()
+    # Wishart's means used to reach across the borders of tiles.
+    is_renamed = (before["arm"] == "wishart") & (name == "segmentation")
+    assert (tables["runs"]["run_id"] != before["run_id"]).tolist() == is_renamed.tolist()
 
 
 def test_an_interrupted_search_goes_on_to_the_end_of_an_undisturbed_one(released):
@@ -89,7 +97,7 @@ def test_an_interrupted_search_goes_on_to_the_end_of_an_undisturbed_one(released
     tables, steps = run_again(released / "interrupted")
     whole = stored_table(released / "search")
     assert tables["runs"]["run_id"].tolist() == whole["run_id"].tolist()
-    tested = whole["test_oa"].notna().sum()
+    tested = whole.query("stage != 'control'")["test_oa"].count()
     assert done > 0 and len(steps) == whole["epochs"].sum() + tested - done
     np.testing.assert_allclose(tables["runs"]["val_loss"], whole["val_loss"], rtol=1e-2)
 
@@ -124,3 +132,14 @@ def test_its_mlflow_database_and_logged_model_go_on_working(released):
         k[..., [0, 1, 2, 0, 0, 1]] * k[..., [0, 1, 2, 1, 2, 2]].conj()
     )
     assert classes.shape == (24, 24) and set(classes.ravel()) <= {1, 2, 3}
+
+
+def test_its_roles_and_its_search_are_migrated(released):
+    manifest = Results.read(released / "search/out").manifest
+    assert [arm.role for arm in manifest.arms] == ["base", "finalist", "arm", "control", "control"]
+    assert [[run.seed for run in arm.runs] for arm in manifest.arms] == [[0, 1]] * 5
+    (study,) = manifest.studies
+    assert (released / "search/out/searches" / study.name).is_dir() and len(study.trials) == manifest.arms[
+        0
+    ].trials == 4
+    assert Results.read(released / "subsampled/out").manifest.job["split"]["kind"] == "blocks"

@@ -40,6 +40,8 @@ ONE_WORKER = {name: pixel_case(name) for name, entry in MODELS.items() if "pixel
     "complex-cnn": pixel_case("cv-cpkan", model__layer="conv", train__loss="focal", data__normalize="zscore"),
     "blocks": pixel_case("mlp", split={"kind": "blocks", "val": 0})
     | {"data": {"simulate": {"height": 64, "width": 64, "classes": 3}, "patch_size": 2, "filter": "boxcar"}},
+    "folds": pixel_case("mlp", split={"folds": 3}, data__patch_size=2, fold=2)
+    | {"data": {"simulate": {"height": 64, "width": 64, "classes": 3}, "patch_size": 2}},
     "image": tiled_case("image"),
     "segmentation": tiled_case("segmentation"),
     "segmentation-aps": tiled_case("segmentation", sampling="aps"),

@@ -3,7 +3,7 @@
 from polsweep.campaign.runner import Campaign
 from polsweep.campaign.survey import leakage
 from polsweep.records.manifest import BASE, MAIN
-from polsweep.reporting.analysis.leakage import leaks_more
+from polsweep.reporting.analysis.leakage import leaks_more, mean_leakage, missing_classes, pooled_items
 from polsweep.support.phrases import listed, percentage
 
 _PARTS = {"train": "training", "val": "validation", "test": "test"}
@@ -21,6 +21,8 @@ def outline(campaign: Campaign) -> list[str]:
     if not job.model_entry.is_fitted:
         model += f", {plan.base.train.epochs} epochs"
     lines.append(f"Model    {model}, seeds {list(plan.seeds)}")
+    if job.compare.precision:
+        lines[-1] += f", and up to {plan.most_seeds} in all until the intervals are within ±{job.compare.precision:g}"
     for arm, search in plan.searches.items():
         whose = f"{arm or job.base_under(MAIN)}: " if plan.tunes_each_arm else ""
         lines.append(
@@ -33,7 +35,7 @@ def outline(campaign: Campaign) -> list[str]:
     lines.append(f"Arms     {arms}; controls {', '.join(job.controls)}" if job.controls else f"Arms     {arms}")
 
     specs = {spec.run_id: spec for arm in campaign.specs.values() for spec in arm if not spec.settings.control}
-    if plan.searches:
+    if plan.searches or job.compare.precision:
         count = f"at most {plan.most_runs}"
     else:
         count = f"{len(specs)}, of which {sum(spec.is_settled() for spec in specs.values())} are done,"
@@ -41,17 +43,22 @@ def outline(campaign: Campaign) -> list[str]:
 
 
 def _data_lines(campaign: Campaign, protocol: str) -> list[str]:
-    spec = campaign.specs[protocol, BASE][0]
-    data, found = spec.data, campaign.factory.survey(spec)
+    specs = campaign.specs[protocol, BASE]
+    first, data = specs[0], specs[0].data
+    of_first_seed = [campaign.factory.survey(spec) for spec in specs if spec.settings.seed == first.settings.seed]
     size = f"{len(data.labels):,} patches" if data.labels.ndim != 2 else "×".join(map(str, data.labels.shape))
     classes = f", {len(data.classes)} classes" if data.classes else ""
-    counts = ", ".join(f"{found['items'][part]:,} {name}" for part, name in _PARTS.items())
-    overlap = f"; in the base, {_overlap(found['leakage'])}" if found["leakage"] else ""
-    lines = [
-        f"Data     {size} of {' '.join(data.channels)}{classes}",
-        f"Split    {spec.settings.split.kind}: {counts}{overlap}",
-    ]
-    for part, names in found["missing"].items():
+    items = pooled_items(of_first_seed)
+    counts = ", ".join(f"{items[part]:,} {name}" for part, name in _PARTS.items())
+    found = mean_leakage(of_first_seed)
+    overlap = f"; in the base, {_overlap(found)}" if found else ""
+    kind = first.settings.split.kind if first.split.fold is None else f"{len(of_first_seed)} folds"
+    lines = [f"Data     {size} of {' '.join(data.channels)}{classes}", f"Split    {kind}: {counts}{overlap}"]
+    if "in_trained_field" in found:
+        lines.append(f"{_INDENT}{percentage(found['in_trained_field'])} of test pixels lie in a field that also trains")
+    if cut := of_first_seed[0]["cut_classes"]:
+        lines.append(f"{_INDENT}cut in pieces, for want of a second field: {', '.join(cut)}")
+    for part, names in missing_classes(of_first_seed).items():
         if names:
             lines.append(f"{_INDENT}no {_PARTS[part]} data of: {', '.join(names)}")
     return lines
@@ -60,11 +67,13 @@ def _data_lines(campaign: Campaign, protocol: str) -> list[str]:
 def _leakier_arms(campaign: Campaign, protocol: str) -> list[str]:
     """Name each arm whose test patches overlap more than the base's, or may once the search has chosen."""
     plan, base, lines = campaign.plan, campaign.specs[protocol, BASE][0], []
+    if base.settings.split.is_buffered:
+        return []
     of_base = leakage(base.settings, base)
     for arm in [None, *plan.arms, *plan.controls(protocol)]:
         spec = campaign.specs[protocol, arm or BASE][0]
         variants = [spec.settings]
-        if plan.searches and not spec.settings.control and spec.settings.split.buffer is None:
+        if plan.searches and not spec.settings.control:
             variants += [plan.settings(point, arm, spec.settings.seed, protocol) for point in plan.extreme_points(arm)]
         widest = max(variants, key=lambda settings: (settings.reach, settings.window))
         if leaks_more(found := leakage(widest, spec), of_base):

@@ -49,7 +49,7 @@ class TrainedRuns:
         twins = self._folders.setdefault(_training_key(spec.identity, with_validation=True), [])
         candidates = [(twin, True) for twin in twins]
         # Validation decides nothing in a run that keeps its last epoch, unless a search is watching it.
-        if spec.test and (settings.model_entry.is_fitted or settings.train.keep == "last"):
+        if spec.test and not settings.needs_validation:
             others = self._folders.get(_training_key(spec.identity, with_validation=False), [])
             candidates += [(twin, False) for twin in others]
         candidates = [(twin, same) for twin, same in candidates if twin.path != spec.folder.path]

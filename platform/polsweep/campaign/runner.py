@@ -76,7 +76,7 @@ class Campaign:
         self.factory = SpecFactory(self.folder, plan.job.resources.workers)
         trials = [trial for search in plan.searches.values() for trial in self._check_search(search)]
         self.specs = {
-            (protocol, arm or BASE): [self.factory.make(plan.settings({}, arm, seed, protocol)) for seed in plan.seeds]
+            (protocol, arm or BASE): [self.factory.make(each) for each in plan.runs({}, arm, plan.seeds, protocol)]
             for protocol in plan.protocols
             for arm in [None, *plan.arms, *plan.controls(protocol)]
         }
@@ -108,6 +108,7 @@ class Campaign:
         job = self.plan.job
         manifest = Manifest.read(self.folder) if (self.folder / MANIFEST_FILE).exists() else Manifest()
         manifest.name, manifest.task, manifest.objectives = job.name, job.task, list(job.objectives)
+        manifest.margin = job.compare.margin
         written = {key: value for key, value in job.written().items() if key != "tracking"}
         manifest.job = json.loads(without_credentials(json.dumps(written)))
         manifest.provenance["Command"] = without_credentials(command)
@@ -148,7 +149,8 @@ def _check_searchable(trials: list[RunSpec], objectives: tuple[str, ...]) -> Non
         )
     if not len(base.split.val):
         raise InputError(
-            "A search needs validation data, and the split has none. Leave split.val out, mark some with 2 in "
+            "A search needs validation data, and the split has none. Leave split.val and split.val_fields out, "
+            "mark some with 2 in "
             "a mask, or with 'kind: blocks' use a smaller data.patch_size or split.block_size."
         )
     channels = base.data.channels

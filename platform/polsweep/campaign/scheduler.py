@@ -1,8 +1,10 @@
 """What a campaign does next: search, then confirm the finalists, then ablate the winner. It knows nothing of Ray."""
 
+import math
 from collections import deque
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from itertools import count
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -12,7 +14,9 @@ from polsweep.config.objectives import sign
 from polsweep.job.changes import Changes
 from polsweep.job.plan import Plan
 from polsweep.records.manifest import MAIN, Arm, ArmRun, Choice, Manifest, Role, Study, Trial
+from polsweep.records.results import Results
 from polsweep.records.run_folder import RunFolder
+from polsweep.records.run_record import read_records
 from polsweep.support.storage import Place
 from polsweep.training.spec import RunSpec
 
@@ -109,12 +113,24 @@ class Scheduler:
     def _run_stages(self) -> Iterator[None]:
         yield from self._search()
         winners = yield from self._confirm()
-        for protocol in self.plan.protocols:
-            self._add_protocol(protocol, winners, self.plan.seeds)
-        yield from self._wait()
+        finalists, seeds = list(self.manifest.arms), list(self.plan.seeds)
+        while True:
+            self.manifest.arms = list(finalists)
+            for protocol in self.plan.protocols:
+                self._add_protocol(protocol, winners, seeds)
+            yield from self._wait()
+            if len(seeds) >= self.plan.most_seeds or self._is_precise_enough():
+                break
+            seeds.append(next(seed for seed in count() if seed not in seeds))
         self._remove_checkpoints_of_pruned_trials()
         self.manifest.complete = True
         self._save()
+
+    def _is_precise_enough(self) -> bool:
+        from polsweep.reporting.analysis.effects import needs_more_seeds
+
+        results = Results(self.manifest, read_records(self._campaign, self.manifest))
+        return not needs_more_seeds(results, self.plan.job.compare.precision or math.inf)
 
     def _wait(self) -> Iterator[None]:
         while self.queue or self.active:
@@ -153,10 +169,10 @@ class Scheduler:
     def _add_finalist(self, study: Study, trial: Trial) -> list[RunSpec]:
         plan = self.plan
         settings = [plan.settings(trial.point, study.arm, seed) for seed in plan.confirming_seeds]
-        specs = [self._factory.make(each) for each in settings]
+        # Under folds a finalist trains once a seed, as its trial did, and only the winner goes on to be tested.
+        specs = [self._factory.make(each, test=each.split.kind != "folds") for each in settings]
         changes = plan.arms.get(study.arm or "", {}) | trial.point
-        trials = len(self._searches[study.arm].trials)
-        self._add_arm(Arm(study.finalist_name(trial), "finalist", "confirm", changes, trials=trials), specs)
+        self._add_arm(Arm(study.finalist_name(trial), "finalist", "confirm", changes, trials=plan.trials), specs)
         return specs
 
     def _best(self, finalists: dict[str, list[RunSpec]]) -> tuple[str | None, dict[str, float]]:
@@ -168,7 +184,7 @@ class Scheduler:
                 counts[name], means[name] = len(scores), fmean(scores)
         return max(means, key=lambda name: (counts[name], sign(objective) * means[name]), default=None), means
 
-    def _add_protocol(self, protocol: str, winners: Winners, seeds: tuple[int, ...]) -> None:
+    def _add_protocol(self, protocol: str, winners: Winners, seeds: list[int]) -> None:
         plan = self.plan
         for arm in [None, *plan.arms]:
             search = plan.search_of(arm)
@@ -183,19 +199,19 @@ class Scheduler:
                 "confirm" if is_tuned and protocol == MAIN else "ablate",
                 plan.arms.get(arm or "", {}) | (point if is_tuned else {}),
                 protocol=protocol,
-                trials=len(self._searches[arm].trials) if is_tuned else 0,
+                trials=plan.trials if is_tuned else 0,
             )
-            specs = [self._factory.make(plan.settings(point, arm, seed, protocol)) for seed in seeds]
+            specs = [self._factory.make(each) for each in plan.runs(point, arm, seeds, protocol)]
             self._add_arm(entry, specs)
             if arm is None:
                 self._factory.write_maps(specs[0])
         for control in plan.controls(protocol):
-            specs = [self._factory.make(plan.settings({}, control, seed, protocol)) for seed in seeds]
+            specs = [self._factory.make(each) for each in plan.runs({}, control, seeds, protocol)]
             self._add_arm(Arm(control, "control", "control", protocol=protocol), specs)
 
     def _add_arm(self, arm: Arm, specs: list[RunSpec]) -> None:
         """Enter the arm in the manifest, and queue those of its runs that are not done."""
-        runs = [ArmRun(spec.run_id, spec.settings.seed) for spec in specs]
+        runs = [ArmRun(spec.run_id, spec.settings.seed, spec.split.fold, spec.split.scene) for spec in specs]
         # An arm that equals a finalist takes its place, and its runs.
         arms = [other for other in self.manifest.arms if other.role != "finalist" or not set(other.runs) <= set(runs)]
         twins = (other.name for other in arms if other.runs == runs and other.protocol == arm.protocol)

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from polsweep.config.settings import RunSettings
 from polsweep.data.collections.images import LabelledImages, load_images
 from polsweep.data.labelled import load_labelled_scene, memory_allowance
 from polsweep.data.opening import read_overlay
+from polsweep.data.sampling.folds import Folds
 from polsweep.data.sampling.layouts import Geography, Layout
 from polsweep.data.sampling.splits import Split, check_mask
 from polsweep.errors import InputError, without_credentials
@@ -43,7 +43,7 @@ class SpecFactory:
 
     def make(self, settings: RunSettings, test: bool = True) -> RunSpec:
         """Return the run with these settings. Nothing is written."""
-        settings = settings.buffered(settings.reach)
+        settings = settings.resolved(settings.reach, settings.needs_validation or not test)
         if not test:
             settings = settings.untested()
         if settings.split.buffer is not None and settings.split.buffer < settings.reach:
@@ -53,7 +53,7 @@ class SpecFactory:
         regions, mask = self._once(key, _regions, settings, data, layout)
         # A trial is never tested, so nothing is withheld from it.
         steering = self._steering if test else []
-        key += (settings.seed, len(steering))
+        key += (settings.seed, settings.fold, len(steering))
         split, geography, withheld = self._once(key, self._draw, settings, regions, steering)
 
         sources = {reference: sources_of(reference) for reference in settings.references.values()}
@@ -132,18 +132,24 @@ class SpecFactory:
     ) -> tuple[Split, Geography, str | None]:
         """Return the run's split, where its test data lies, and the digest of any test items that were withheld."""
         layout = self.layout(settings)
-        split, withheld = layout.draw(regions, settings.split, settings.seed), None
+        if isinstance(regions, Folds):
+            split = regions.draw(settings.seed, settings.fold)
+        else:
+            split = layout.draw(regions, settings.split, settings.seed)
+        withheld = None
         if steering:
             marked = np.logical_or.reduce([self._steered(trial, settings) for trial in steering])
             if (steered := layout.touches(split.test, marked)).any():
-                split, withheld = replace(split, test=split.test[~steered]), _digest(split.test[steered])
+                split, withheld = split.without_tests(steered), _digest(split.test[steered])
         _check_parts(split, settings)
         return split, layout.geography(split), withheld
 
     def _steered(self, trial: RunSpec, settings: RunSettings) -> np.ndarray:
         """Return a flat mask of the run's units that cover source pixels which the `trial` learnt from."""
         theirs, ours, marked = trial.settings.data, settings.data, np.zeros(self._data(settings).labels.shape, bool)
-        units = self.layout(trial.settings).units(np.concatenate([trial.split.train, trial.split.val]))
+        # Under folds only validation steers: a trial trains on the same fields as the folds do.
+        parts = [trial.split.val] if trial.settings.split.kind == "folds" else [trial.split.train, trial.split.val]
+        units = self.layout(trial.settings).units(np.concatenate(parts))
         if self._labels_digest(settings) == self._labels_digest(trial.settings):
             marked.ravel()[units] = True
         elif marked.ndim == 2 and (theirs.name, theirs.path, theirs.simulate) == (ours.name, ours.path, ours.simulate):
@@ -163,19 +169,25 @@ def _check_patch_size(settings: RunSettings, data: Data) -> None:
         settings.model_options.check_patch_size(size)
 
 
-def _regions(settings: RunSettings, data: Data, layout: Layout) -> tuple[np.ndarray | None, str | None]:
+def _regions(settings: RunSettings, data: Data, layout: Layout) -> tuple[Folds | np.ndarray | None, str | None]:
+    """Return what all seeds draw their splits from, and the digest of the mask if there is one."""
     split = settings.split
+    if split.kind == "folds":
+        return Folds(layout, split), None
     mask = None if split.path is None else check_mask(read_overlay(split.path, settings.data), data.labels, split)
     return layout.regions(split, mask), None if mask is None else _digest(mask)
 
 
 def _check_parts(split: Split, settings: RunSettings) -> None:
     advice = {
+        "folds": f"Nothing is left more than {settings.split.buffer} pixels from a fold's test data. "
+        "Use a smaller data.patch_size or more split.folds, or label places farther apart.",
         "blocks": f"The labels lie too close together for blocks {settings.split.buffer} pixels apart. "
         "Use a smaller data.patch_size or split.block_size, or draw the regions yourself with 'kind: mask'.",
         "random": "Lower split.train and split.val.",
         "mask": f"Mark labelled pixels with 1 (training) and 3 (test) in {settings.split.path}.",
     }
     for part, items in (("training", split.train), ("test", split.test)):
-        if not len(items):
+        is_for_search = settings.split.kind == "folds" and settings.fold is None
+        if not len(items) and not (part == "test" and is_for_search):
             raise InputError(f"The split leaves no {part} data. {advice[settings.split.kind]}")

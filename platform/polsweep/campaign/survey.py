@@ -17,15 +17,15 @@ def survey(spec: RunSpec, layout: Layout) -> dict[str, Any]:
     """Return the size of each part, the classes that it lacks, and how near the test data lies to training data."""
     data = spec.data
     units = {part: layout.units(items) for part, items in spec.split.parts.items()}
-    missing = {}
-    for part, members in units.items():
-        counts = np.bincount(data.labels.ravel()[members], minlength=len(data.classes))
-        missing[part] = [
-            entry.name for entry, count in zip(data.classes, counts, strict=False) if len(members) and not count
-        ]
+    present = {part: set(np.unique(data.labels.ravel()[members]).tolist()) for part, members in units.items()}
+    missing = {
+        part: [entry.name for index, entry in enumerate(data.classes) if index not in found] if found else []
+        for part, found in present.items()
+    }
     items = {part: len(members) for part, members in spec.split.parts.items()}
     share = len(units["train"]) / np.count_nonzero(data.labels >= 0)
-    return {"items": items, "train_share": share, "missing": missing, "leakage": leakage(spec.settings, spec)}
+    facts = {"items": items, "train_share": share, "missing": missing, "leakage": leakage(spec.settings, spec)}
+    return facts | {"cut_classes": [data.classes[index].name for index in spec.split.cut_classes]}
 
 
 def leakage(settings: RunSettings, spec: RunSpec) -> dict[str, float]:
@@ -46,6 +46,8 @@ def leakage(settings: RunSettings, spec: RunSpec) -> dict[str, float]:
     }
     if geography.to_val is not None:
         found["val_overlap"] = 100 * float(np.mean(geography.to_val < footprint))
+    if geography.in_trained_field is not None:
+        found["in_trained_field"] = geography.in_trained_field
     return found
 
 

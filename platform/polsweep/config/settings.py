@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdap
 
 from polsweep.config.naming import named_keys
 from polsweep.config.temperature import Temperature
-from polsweep.data.sampling.splits import SplitSettings
+from polsweep.data.sampling.splits import FOLDS_VERSION, SplitSettings
 from polsweep.data.source import SceneSource
 from polsweep.errors import suggest
 from polsweep.models.entry import ModelEntry
@@ -26,11 +26,11 @@ from polsweep.user_code.options import MODEL_ARGUMENTS, completed
 
 # Raise it whenever a change to data handling or training alters results: it is part of every run's name.
 RESULTS_VERSION = 1
-WISHART_WINDOW = 7
+WISHART_WINDOW, _WIDEST_FOREST_WINDOW = 7, 15
 _SMALLEST_SCALED_BATCH = 16
 
 TaskName = Literal["pixel", "image", "segmentation", "reconstruction"]
-Control = Literal["nearest-label", "wishart"]
+Control = Literal["nearest-label", "wishart", "random-forest"]
 CONTROLS: tuple[Control, ...] = get_args(Control)
 
 _adapter: Any = cache(TypeAdapter)
@@ -48,6 +48,7 @@ class TaskDefaults:
 
 
 _INPUTS, _TILE_LOSSES = ("log", "zscore", "log-amplitude", "raw"), ("focal", "ce", "poly", "mse")
+_SPLITS = ("folds", "blocks", "random", "mask")
 _PATCH_INPUTS = ("log-amplitude", "zscore", "raw")
 _PIXEL_TRAINING = {"lr": 4e-3, "weight_decay": 0.2, "flips": True}
 _TILE_TRAINING = {"batch_size": 16, "keep": "lowest-loss", "clip_norm": 2.5, "class_weights": "balanced"}
@@ -111,16 +112,18 @@ class TrainSettings(Section):
         return self
 
     def merit(self, epoch: Mapping[str, float]) -> tuple[float, float]:
-        """Of a run's epochs, the latest with the greatest merit is kept."""
+        """Return an epoch's merit. Of a run's epochs, the latest with the greatest is kept."""
         loss = epoch.get("val_loss", epoch["train_loss"] if self.patience else 0)
-        return epoch.get("val_oa", 0) * (self.keep == "best"), -loss * (self.keep != "last")
+        if self.keep == "last":
+            return 0, 0
+        return epoch.get("val_oa", 0) if self.keep == "best" else 0, -loss
 
 
 _USERS_MODEL = ModelEntry("", ModelOptions, "", tuple(TASKS), results_version=1)
 
 
 def stated_only(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Without the nulls that are no value of their key, and so stand for its default."""
+    """Return a job's sections without the nulls that are no value of their key, and so stand for its default."""
     tree = dict(given)
     for name, kind in {"data": DataSettings, "split": SplitSettings, "train": TrainSettings, "model": Section}.items():
         if isinstance(section := tree.get(name), dict):
@@ -129,8 +132,17 @@ def stated_only(given: Mapping[str, Any]) -> dict[str, Any]:
     return tree
 
 
+def _split_kind(tree: Mapping[str, Any]) -> Any:
+    split = tree.get("split", {})
+    return split.get("kind", "folds") if isinstance(split, Mapping) else getattr(split, "kind", None)
+
+
+def _stated_patience(tree: Mapping[str, Any], entry: ModelEntry, of_job: Mapping[str, Any]) -> Any:
+    return tree["train"].get("patience", {**entry.defaults, **of_job}.get("train.patience"))
+
+
 def with_defaults(given: Mapping[str, Any], by_model: Mapping[str, Mapping[str, Any]] = {}) -> dict[str, Any]:
-    """`given`, over the dotted defaults `by_model`, over its model's own, over its task's."""
+    """Return `given`, over the dotted defaults `by_model`, over its model's own, over its task's."""
     task = TASKS.get(str(given.get("task")), TASKS["pixel"])
     filled = {"data": {}, "model": {}, "train": {}, **stated_only(given)}
     if isinstance(filled["model"], str):
@@ -151,6 +163,9 @@ def with_defaults(given: Mapping[str, Any], by_model: Mapping[str, Mapping[str, 
         defaults["data"] = {"patch_size": None, "normalize": _PATCH_INPUTS[0]}
     if is_reference(filled["train"].get("loss")):
         defaults["train"]["class_weights"] = "none"
+    # Choosing an epoch would take fields away from the folds, so it is left to jobs and models that ask for it.
+    if _split_kind(filled) == "folds" and not _stated_patience(filled, entry, by_model.get(portable(name), {})):
+        defaults["train"]["keep"] = "last"
     defaults = assign(defaults, {**entry.defaults, **by_model.get(portable(name), {})})
     filled |= {key: defaults[key] | filled[key] for key in defaults}
     return assign(filled, {"data.normalize": "raw"}) if entry.reads_raw else filled
@@ -206,7 +221,7 @@ class Recipe(Section):
             ("model.name", self.model["name"], models),
             ("data.normalize", self.data.normalize, [n for n in task.normalizations if n != "log" or self.has_scene]),
             ("train.loss", self.train.loss, task.losses),
-            ("split.kind", self.split.kind, ["blocks", "random", "mask"] if self.has_scene else ["blocks", "random"]),
+            ("split.kind", self.split.kind, _SPLITS if self.has_scene else _SPLITS[:-1]),
         ]:
             if value not in allowed and not is_reference(value):
                 raise ValueError(f"{key} cannot be {value} for the {self.task} task. {suggest(value, allowed)}")
@@ -243,9 +258,13 @@ class Recipe(Section):
 
 
 class RunSettings(Recipe):
-    """With a `control`, that takes the place of the model and its training."""
+    """The settings of one run. A `control` takes the place of the model and its training.
+
+    Under a split of folds, the run tests one `fold`, counted from 1. One without a fold is a trial or a finalist.
+    """
 
     seed: NonNegativeInt = 0
+    fold: PositiveInt | None = None
     control: Control | None = None
 
     @property
@@ -253,7 +272,27 @@ class RunSettings(Recipe):
         """The side of the square of pixels that is read for one unit. Tiles and patches stand alone."""
         if self.task != "pixel" or self.control == "nearest-label":
             return 1
-        return WISHART_WINDOW if self.control else self.data.patch_size or 1
+        if self.control:
+            return self.control_window
+        return self.data.patch_size or 1
+
+    @property
+    def control_window(self) -> int:
+        """The side of a control's widest boxcar. The forest sees no farther than the job's model."""
+        if self.control != "random-forest":
+            return WISHART_WINDOW
+        largest_odd = ((self.data.patch_size or 1) - 1) // 2 * 2 + 1
+        return min(max(largest_odd, WISHART_WINDOW), _WIDEST_FOREST_WINDOW)
+
+    @property
+    def training_seed(self) -> int:
+        """What seeds the weights and the batches. Each fold has its own, so that their errors are independent."""
+        return self.seed if self.fold is None else (self.seed + self.fold * 0x9E3779B1) % 2**32
+
+    @property
+    def needs_validation(self) -> bool:
+        """Whether validation data chooses the epoch that is kept."""
+        return not (self.control or self.model_entry.is_fitted or self.train.keep == "last")
 
     @property
     def reach(self) -> int:
@@ -273,7 +312,7 @@ class RunSettings(Recipe):
         return {role: name for role, name in named.items() if is_reference(name) and not self.control}
 
     def scaled(self, scale: float) -> Self:
-        """With that share of its epochs, of its batches, and of the items in each part of its split."""
+        """Return the settings with that share of the epochs, of a batch, and of the items in each part of the split."""
         if scale == 1:
             return self
         train = self.train
@@ -286,11 +325,9 @@ class RunSettings(Recipe):
         split = self.split.model_copy(update={"scale": (self.split.scale or 1) * scale})
         return self.model_copy(update={"train": train.model_copy(update=shorter), "split": split})
 
-    def buffered(self, reach: int) -> Self:
-        """With `reach` as the buffer of a block split that names none."""
-        if self.split.kind != "blocks" or self.split.buffer is not None:
-            return self
-        return self.model_copy(update={"split": self.split.model_copy(update={"buffer": reach})})
+    def resolved(self, buffer: int, needs_validation: bool) -> Self:
+        """Return the settings with what a campaign decides for the splits of all its runs."""
+        return self.model_copy(update={"split": self.split.resolved(buffer, needs_validation)})
 
     def untested(self) -> Self:
         """Return these settings without the keys that only say what is tested, as a search's trials use them."""
@@ -303,6 +340,10 @@ class RunSettings(Recipe):
             versions["model"] = self.model_entry.results_version
         if not self.control and is_distributed and self.model_options.uses_temperature:
             versions["distributed_lps"] = 2
+        if self.control == "wishart" and self.task == "segmentation":
+            versions["tiled_control"] = 2
+        if split.kind == "folds":
+            versions["folds"] = FOLDS_VERSION
         samples_a_region = split.kind != "random" and (split.val is not None or self.task == "pixel")
         if split.val != 0 and (samples_a_region or split.scale is not None):
             versions["val_sample"] = 2
@@ -311,11 +352,11 @@ class RunSettings(Recipe):
         return versions
 
     def used(self) -> dict[str, Any]:
-        """The settings that decide the result, as JSON: no paths, no unset keys, and none that reach nothing."""
+        """Return the settings that decide the result, as JSON: no paths, no unset keys, and none that reach nothing."""
         unused = set(self.data.origin()) | ({"amplitude_range"} if self.data.normalize != "log-amplitude" else set())
         if self.control:
             unused |= {"normalize", "amplitude_range"}
-        if self.control and self.task == "pixel":
+        if self.control in ("nearest-label", "wishart") and self.task == "pixel":
             unused.add("patch_size")
         used: dict[str, Any] = {
             "task": self.task,
@@ -324,6 +365,8 @@ class RunSettings(Recipe):
             "model": {"name": self.control},
             "seed": self.seed,
         }
+        if self.fold is not None:
+            used["fold"] = self.fold
         if self.data.dataset:
             given = flatten(self.data.options or {}).items()
             placeless = {key: value for key, value in given if not Path(str(value)).is_absolute()}

@@ -49,8 +49,11 @@ def without_replaced(tree: Mapping[str, Any], changes: Changes, may_have_moved: 
         tree["model"] = {}
     if replaced("train.loss"):
         tree["train"] = {key: value for key, value in tree.get("train", {}).items() if key != "loss_options"}
-    if replaced("split.kind", "blocks"):
-        tree = assign(tree, dict.fromkeys(["split.path", "split.block_size", "split.buffer"]))
+    if replaced("split.kind", "folds"):
+        of_old_kind = ["split.path", "split.folds", "split.by", "split.val_fields"]
+        if changes["split.kind"] not in ("folds", "blocks"):
+            of_old_kind += ["split.block_size", "split.buffer"]
+        tree = assign(tree, dict.fromkeys(of_old_kind))
     named, before = (
         {key for key in SCENE_KEYS for other, value in keys.items() if other.startswith(key) and value is not None}
         for keys in (changes, current)

@@ -1,11 +1,12 @@
 """From a job to the settings of its runs, checked as far as that is possible without reading data."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 from polsweep.config.settings import CONTROLS, Recipe, RunSettings, with_defaults
 from polsweep.errors import InputError, suggest
-from polsweep.job.changes import SECTIONS, Changes, apply_changes, explained
+from polsweep.job.changes import SCENE_KEYS, SECTIONS, Changes, apply_changes, explained
 from polsweep.job.schema import MAX_RUNS, Job, shipped_space
 from polsweep.job.search_plan import SearchPlan
 from polsweep.job.space import Dimension, normalise_space
@@ -33,6 +34,9 @@ class Plan:
         self.seeds = job.seeds[: max(math.ceil(job.scale * len(job.seeds)), _FEWEST_SCALED_SEEDS)]
         # Further seeds then sharpen the ablation without moving its base.
         self.confirming_seeds = tuple(sorted(self.seeds)[:_CONFIRMING_SEEDS])
+        self.most_seeds = len(self.seeds)
+        if job.compare.precision:
+            self.most_seeds = max(math.ceil(job.scale * job.compare.max_seeds), len(self.seeds))
         trials = job.search.trials if job.search else 0
         self.trials = min(max(math.ceil(job.scale * trials), _FEWEST_SCALED_TRIALS), trials)
         self.finalists = min(job.search.finalists, self.trials) if job.search else 1
@@ -52,6 +56,7 @@ class Plan:
         self.variants += [variant for search in self.searches.values() for variant in search.variants]
         self._check_published()
         self.buffer = self._shared_buffer()
+        self._validates = {name: self._needs_validation(name, variants) for name, variants in by_protocol.items()}
         self.most_runs = self._count_runs()
         self._check_size(self.most_runs)
 
@@ -59,7 +64,15 @@ class Plan:
         """Return the settings at a `point` of a space, under a `protocol`, with an `arm`'s changes or as a control."""
         control = arm if arm in CONTROLS else None
         settings = self._variant(point, None if control else arm, protocol)
-        return settings.model_copy(update={"seed": seed, "control": control}).buffered(self.buffer)
+        return settings.model_copy(update={"seed": seed, "control": control}).resolved(
+            self.buffer, self._validates[protocol]
+        )
+
+    def runs(self, point: Changes, arm: str | None, seeds: Sequence[int], protocol: str = MAIN) -> list[RunSettings]:
+        """Return the settings of an arm's tested runs: one for each seed and fold."""
+        settings = self.settings(point, arm, seeds[0], protocol)
+        folds = settings.split.fold_numbers
+        return [settings.model_copy(update={"seed": seed, "fold": fold}) for seed in seeds for fold in folds]
 
     def controls(self, protocol: str) -> tuple[str, ...]:
         return self._variant({}, None, protocol).controls
@@ -128,10 +141,19 @@ class Plan:
         subject = f"The protocol '{protocol}'" if arm is None else f"The arm '{arm}'"
         return f"{subject} cannot run if the search picks {_listed(point)}" if point else f"{subject} cannot run"
 
+    def _needs_validation(self, protocol: str, variants: list[RunSettings]) -> bool:
+        """Return whether folds set fields aside. No protocol of a search's scene tests those that steer it."""
+        is_searched_scene = not any(key.startswith(SCENE_KEYS) for key in self.protocols[protocol])
+        return bool(self.searches and is_searched_scene) or any(variant.needs_validation for variant in variants)
+
     def _count_runs(self) -> int:
         """Controls take a second, so they count neither against the limit nor for a share of the machine."""
-        searching = self.trials + (self.finalists - 1) * len(self.confirming_seeds)
-        return len(self.searches) * searching + len(self.protocols) * (1 + len(self.arms)) * len(self.seeds)
+        tested = self._variant({}, None).split.kind != "folds"
+        # Without folds, the winner's runs are those of its arm.
+        confirming = self.finalists - 1 if tested or self.finalists == 1 else self.finalists
+        searching = self.trials + confirming * len(self.confirming_seeds)
+        arms = [self._variant({}, arm, protocol) for protocol in self.protocols for arm in [None, *self.arms]]
+        return len(self.searches) * searching + self.most_seeds * sum(len(each.split.fold_numbers) for each in arms)
 
     def _check_size(self, runs: int) -> None:
         if runs > MAX_RUNS:
@@ -150,7 +172,7 @@ class Plan:
     def _shared_buffer(self) -> int:
         """Return the buffer that keeps the patches of every arm, control and trial apart, so that all share a split."""
         controls = [each.model_copy(update={"control": name}) for each in self.variants for name in each.controls]
-        buffered = [variant for variant in self.variants + controls if variant.split.kind == "blocks"]
+        buffered = [variant for variant in self.variants + controls if variant.split.is_buffered]
         buffer = max((variant.reach for variant in buffered), default=0)
         for variant in buffered:
             if variant.split.buffer is not None and variant.split.buffer < buffer:

@@ -10,6 +10,7 @@ from pydantic import (
     Field,
     ModelWrapValidatorHandler,
     NonNegativeInt,
+    PositiveFloat,
     PositiveInt,
     PrivateAttr,
     field_validator,
@@ -110,7 +111,7 @@ class Ablation(Section):
         return self
 
     def expand(self) -> dict[str, Changes]:
-        """Every arm's name and its dotted changes to the base."""
+        """Return every arm's name and its dotted changes to the base."""
         singles = [{key: value} for key, values in self.one_at_a_time.items() for value in values]
         cells = [dict(zip(self.grid, cell, strict=True)) for cell in product(*self.grid.values())] if self.grid else []
         arms = {name: flatten(changes) for name, changes in self.arms.items()}
@@ -119,6 +120,18 @@ class Ablation(Section):
             if arms.setdefault(name, changes) != changes:
                 raise InputError(f"ablate: two different arms are named '{name}'. Rename the one under 'arms'.")
         return arms
+
+
+class Comparison(Section):
+    """How arms are judged, in the unit of the main metric.
+
+    An arm is equivalent to the base if its interval lies within the `margin`. With a `precision`, seeds are added
+    until the half-width of every interval on this scene is that small, or until there are `max_seeds`.
+    """
+
+    margin: PositiveFloat | None = None
+    precision: PositiveFloat | None = None
+    max_seeds: int = Field(10, ge=2, le=100)
 
 
 class Tracking(Section):
@@ -154,6 +167,7 @@ class Job(Recipe):
     ablate: Ablation = Ablation()
     protocols: dict[str, Changes] = Field(default_factory=dict)
     base_name: str | dict[str, str] = BASE
+    compare: Comparison = Comparison()
     tracking: Tracking = Tracking()
     defaults: dict[str, Changes] = Field(default_factory=dict)
     scale: float = Field(1, gt=0, le=1)
@@ -230,7 +244,7 @@ class Job(Recipe):
         return self
 
     def base_under(self, protocol: str) -> str:
-        """What the tables call the base."""
+        """Return what the tables call the base."""
         return self.base_name.get(protocol, BASE) if isinstance(self.base_name, dict) else self.base_name
 
     @property
@@ -239,7 +253,7 @@ class Job(Recipe):
         return tuple(dict.fromkeys(self.search.metric or objectives(self.task)[:1])) if self.search else ()
 
     def written(self) -> dict[str, Any]:
-        """The job as JSON, without what defaults filled in: an arm with another model has other defaults."""
+        """Return the job as JSON, without what defaults filled in: an arm with another model has other defaults."""
         tree = self.model_dump(mode="json", exclude_unset=True)
         stated = self._stated.items()
         return tree | {name: {key: value for key, value in tree[name].items() if key in keys} for name, keys in stated}

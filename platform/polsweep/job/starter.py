@@ -14,7 +14,7 @@ from polsweep.data.products.summary import summarise
 from polsweep.data.source import SceneSource
 from polsweep.errors import InputError
 
-_TRAIN_PIXELS, _MAX_TRAIN_SHARE, _TEST_PIXELS = 2000, 0.3, 50_000
+_TRAIN_PIXELS, _MOST_TEST_PIXELS = 2000, 1_000_000
 # By the least side of a scene. In a smaller one, the gaps between the parts of a split would swallow whole classes.
 _PATCH_SIZES = {500: 31, 160: 15, 0: 7}
 
@@ -35,18 +35,20 @@ data:
 {data}
   patch_size: {patch_size}
 
-# 'blocks' keeps validation and test patches apart from training patches.
-# 'random', the usual protocol of papers, lets them overlap and so flatters every model.
+# 'folds' tests every labelled pixel once for each seed, with a model that has seen neither its field nor its patch.
+# 'random', the usual protocol of papers, lets patches overlap and so flatters every model.
 split:
-  kind: blocks
+  kind: folds
+  folds: 5
+  by: field   # or block, for labels that are not drawn field by field
   train: {train:.2g}   # the share of each class's labelled pixels{test}
 
 model: {{name: multiview}}   # 'polsweep list models' has the others
 train: {{epochs: 40}}
 seeds: [0, 1, 2]
 
-# Search on validation scores, then run the finalists on every seed:
-# search: {{trials: 20, metric: val_oa}}
+# Search on validation fields, which are then left out of the folds. With each_arm, every arm is tuned alike:
+# search: {{trials: 20, metric: val_oa, each_arm: true}}
 
 # Compare variants of the best settings, on the same seeds and split:
 # ablate:
@@ -69,8 +71,9 @@ def write_starter_job(source: SceneSource, path: Path, progress: Progress = iter
             "needed. If 0 is a class, add --unlabelled none."
         )
     labelled = sum(entry["count"] for entry in classes) or facts["valid_pixels"] or 1
-    # A third or so of the pixels fall in the test region.
-    is_large = labelled > 6 * _TEST_PIXELS
+    test_line = ""
+    if labelled > _MOST_TEST_PIXELS:
+        test_line = f"\n  test: {_MOST_TEST_PIXELS / labelled:.2g}   # remove this to test every labelled pixel"
     side = min(facts["height"], facts["width"])
     patch_size = next(size for least, size in _PATCH_SIZES.items() if side >= least)
     text = _TEMPLATE.format(
@@ -79,8 +82,8 @@ def write_starter_job(source: SceneSource, path: Path, progress: Progress = iter
         data="\n".join(_data_lines(source, facts["classes"], path.absolute().parent)),
         patch_size=patch_size,
         cpkan_patch_size=min(patch_size, 16),
-        train=min(_TRAIN_PIXELS / labelled, _MAX_TRAIN_SHARE),
-        test=f"\n  test: {_TEST_PIXELS / labelled:.2g}   # remove this to score all the test region" * is_large,
+        train=min(_TRAIN_PIXELS / labelled, 1),
+        test=test_line,
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("x", encoding="utf-8") as file:

@@ -107,7 +107,7 @@ class Study:
 class Manifest:
     """`job` holds the keys that the job set, and `objectives` are those of its searches.
 
-    `active` has the runs that the latest driver was at when it last wrote.
+    `margin` is the job's margin of equivalence. `active` has the runs that the latest driver was at when it last wrote.
     """
 
     name: str = ""
@@ -115,6 +115,7 @@ class Manifest:
     task: str = "pixel"
     job: dict[str, Any] = field(default_factory=dict)
     objectives: list[str] = field(default_factory=list)
+    margin: float | None = None
     provenance: dict[str, str] = field(default_factory=dict)
     studies: list[Study] = field(default_factory=list)
     arms: list[Arm] = field(default_factory=list)

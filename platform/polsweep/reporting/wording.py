@@ -28,7 +28,7 @@ _NAMES = {
 
 
 def label(metric: str) -> str:
-    """'OA (%)' for `oa`, and 'validation OA (%)' for `val_oa`."""
+    """Return 'OA (%)' for `oa`, and 'validation OA (%)' for `val_oa`."""
     part, _, name = metric.partition("_")
     if part in ("train", "val", "test"):
         return f"{ {'train': 'training', 'val': 'validation', 'test': 'test'}[part] } {_NAMES.get(name, name)}"
@@ -36,17 +36,23 @@ def label(metric: str) -> str:
 
 
 def number(value: Any, metric: str = "oa", signed: bool = False) -> str:
-    """Two decimals for a percentage, else three figures; a dash for a missing value."""
+    """Return a percentage with two decimals, any other number with three figures, and a dash for a missing one."""
     if pd.isna(value):
         return "–"
-    is_percent = label(metric).endswith("(%)")
-    return format(value, "+" * signed + (".2f" if is_percent else ",.0f" if abs(value) >= 1000 else ".3g")).replace(
-        "-", "−"
-    )
+    form = ",.0f" if abs(value) >= 1000 else ".3g"
+    if label(metric).endswith("(%)"):
+        form = ".2f"
+    return format(value, f"+{form}" if signed else form).replace("-", "−")
+
+
+def interval(row: Mapping[Any, Any], prefix: str, metric: str, signed: bool = False) -> str:
+    """Return '1.20 to 3.40' from a row's columns `low` and `high` with that prefix, or a dash if it has none."""
+    low, high = (number(row[prefix + end], metric, signed) for end in ("low", "high"))
+    return "–" if pd.isna(row[prefix + "low"]) else f"{low} to {high}"
 
 
 def mean_and_spread(row: Mapping[Any, Any], metric: str) -> str:
-    """'98.12 ± 0.31' from a summary's row; without the spread for one run."""
+    """Return '98.12 ± 0.31' from a summary's row, without the spread for one run."""
     mean, std = row[f"{metric}_mean"], row[f"{metric}_std"]
     return number(mean, metric) + ("" if pd.isna(std) else f" ± {number(std, metric)}")
 

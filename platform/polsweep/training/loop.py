@@ -45,7 +45,7 @@ class Run:
         settings, folder = spec.settings, spec.folder
         self.spec, self.settings, self.folder = spec, settings, folder
         self.writes, self.is_users = workers.rank() == 0, "model" in settings.references
-        torch.manual_seed(settings.seed)
+        torch.manual_seed(settings.training_seed)
         self.task = TASK_TYPES[settings.task](spec, torch.device(device))
         self.model = self.replicated = self.task.model
         self.optimizer = adamw(self.model, settings.train.weight_decay)
@@ -147,7 +147,7 @@ class Run:
     def _train(self, number: int, deadline: float) -> tuple[Epoch, bool]:
         """What was applied and measured, and whether there was time for every batch."""
         train, task = self.settings.train, self.task
-        generator = np.random.default_rng([self.settings.seed, number])
+        generator = np.random.default_rng([self.settings.training_seed, number])
         items = task.tensor(generator.permutation(self.spec.split.train))
         key = int(generator.integers(2**32))
         torch.manual_seed(key + workers.rank())

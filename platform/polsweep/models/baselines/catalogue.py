@@ -31,7 +31,10 @@ def _baseline(
     **train: Any,
 ) -> ModelEntry:
     defaults: dict[str, Any] = {"data.patch_size": patch_size, "data.normalize": "raw" if reads_raw else "zscore"}
-    if not is_fitted:
+    if is_fitted:
+        # One unfiltered pixel is mostly speckle.
+        defaults |= {"data.normalize": "log", "data.filter": {"kind": "boxcar", "window": 7}}
+    else:
         defaults |= {f"train.{key}": value for key, value in (_TRAINING | train).items()}
     return ModelEntry(
         description,

@@ -1,98 +1,67 @@
-"""The `effects` table: each arm against the base of its protocol, with a verdict in words."""
+"""The `effects` table: each arm against the base of its protocol. And the interval of an arm's own score."""
 
 from typing import Any
 
 import numpy as np
 
-from polsweep.config.objectives import sign
 from polsweep.records.manifest import Arm
 from polsweep.records.results import Results
-from polsweep.records.run_record import Record
-from polsweep.reporting.analysis.leakage import leaks_more, mean_leakage
-from polsweep.reporting.analysis.statistics import MOST_SEEDS, Scores, paired_effect
+from polsweep.reporting.analysis.statistics import Estimate, shared_base_level
+from polsweep.reporting.analysis.verdicts import ONE_SEED, difference, scores_of, too_little_data
 
-NO_VERDICT = "no verdict"
-
-
-def _scores(arm: list[Record], base: list[Record]) -> tuple[Scores, Scores]:
-    tallies = [record.result.by_cell for record in arm + base if record.result and record.result.by_cell]
-    cells = np.unique(np.concatenate([tally["group"] for tally in tallies]))
-    sums, counts = np.zeros((2, len(tallies), len(cells)))
-    for row, tally in enumerate(tallies):
-        columns = np.searchsorted(cells, tally["group"])
-        sums[row, columns], counts[row, columns] = tally["sum"], tally["count"]
-    return Scores(sums[: len(arm)], counts[: len(arm)]), Scores(sums[len(arm) :], counts[len(arm) :])
-
-
-def _test_of(record: Record) -> str:
-    """What decides the test data. Another training share is allowed, so that sampling rates can be compared."""
-    settings = record.config["settings"]
-    tiles = settings["task"] in ("segmentation", "reconstruction") and settings["data"]["patch_size"]
-    split = {key: value for key, value in settings["split"].items() if key != "train"}
-    return repr([split, record.config["checksums"].get("mask"), tiles])
-
-
-def incomparable(runs: list[Record], metric: str) -> str | None:
-    """Why these runs' test scores are not of the same thing, if they are not."""
-    if len({record.config["labels_digest"] for record in runs}) > 1:
-        return "it has another scene or other labels"
-    if len({_test_of(record) for record in runs}) > 1:
-        return "it is tested on other data, since its split (or the split's buffer) or its tiles differ"
-    if metric == "mse" and len({str(record.settings.get("data.amplitude_range")) for record in runs}) > 1:
-        return "its amplitude range puts its MSE on another scale"
-    return None
-
-
-def _obstacle(results: Results, arm: Arm, base: Arm, pairs: list[tuple[Record, Record]]) -> str | None:
-    """Why the arm cannot be judged, if it cannot."""
-    runs = results.runs(arm) + results.runs(base)
-    # Leaving a diverged seed out would flatter the arm.
-    for status in ("diverged", "failed", "unfinished"):
-        if count := sum(record.status == status for record in runs):
-            return f"{count} of its or the base's runs {'are ' * (status == 'unfinished')}{status}"
-    if any(record.cut_short for record in runs):
-        return "a time limit cut its or the base's runs short"
-    if difference := incomparable(runs, results.metric):
-        return difference
-    if leaks_more(mean_leakage(results.runs(arm)), mean_leakage(results.runs(base))):
-        return "more of its test patches than of the base's overlap a training or validation patch"
-    if len(pairs) < 2:
-        return "one seed cannot show how much results vary" if pairs else "it shares no seed with the base"
-    if any(len(record.result.by_cell["group"]) < 2 for record in runs if record.result and record.result.by_cell):
-        return "the test data lies in one neighbourhood"
-    return None
+# An interval from fewer trainings may be narrow by luck.
+_FEWEST_SEEDS_FOR_PRECISION = 3
 
 
 def effect_rows(results: Results) -> list[dict[str, Any]]:
-    bases, metric = results.manifest.bases(), f"test_{results.metric}"
-    rows, judged = [], []
-    for arm in results.manifest.arms:
-        base = bases.get(arm.protocol)
+    """Return a row for each arm and control. A protocol's arms are one family of comparisons, its controls another."""
+    rows = []
+    for protocol, base in results.manifest.bases().items():
         # Beaten finalists are no ablation: they were picked for being like the base.
-        if base is None or arm is base or arm.role == "finalist":
-            continue
-        by_seed = {record.seed: record for record in results.finished(base)}
-        pairs = [(record, by_seed[record.seed]) for record in results.finished(arm) if record.seed in by_seed]
-        row: dict[str, Any] = {"protocol": arm.protocol, "arm": arm.name, "stage": arm.stage, "metric": metric}
-        rows.append(row)
-        row |= {"seeds": len(pairs), "verdict": NO_VERDICT, "note": _obstacle(results, arm, base, pairs)}
-        if pairs and all(ours.config["labels_digest"] == theirs.config["labels_digest"] for ours, theirs in pairs):
-            row["effect"] = float(np.mean([ours.metrics[metric] - theirs.metrics[metric] for ours, theirs in pairs]))
-        if arm.run_ids == base.run_ids:
-            row |= {"verdict": "identical", "note": "its settings are the base's"}
-        elif pairs and all(ours.metrics == theirs.metrics for ours, theirs in pairs):
-            row |= {"verdict": "identical", "note": "its changes made no difference at all to the results"}
-        elif row["note"] is None:
-            judged.append((row, _scores([ours for ours, _ in pairs], [theirs for _, theirs in pairs])))
-    for row, scores in judged:
-        effect = paired_effect(*scores, comparisons=len(judged))
-        most = 100 if results.metric == "oa" else np.inf  # With two seeds, an interval can exceed what is possible.
-        row |= {"low": max(effect.estimate - effect.margin, -most), "high": min(effect.estimate + effect.margin, most)}
-        row |= {"cells": scores[0].sums.shape[1], "seeds_needed": effect.seeds_needed}
-        if effect.resolved:
-            row["verdict"] = "better" if effect.estimate * sign(metric) > 0 else "worse"
-        else:
-            more = f"about {effect.seeds_needed} seeds would resolve a difference of this size"
-            beyond = f"{MOST_SEEDS} seeds would not resolve a difference of this size on this test area"
-            row |= {"verdict": "not resolved", "note": more if effect.seeds_needed else beyond}
+        for role in ("arm", "control"):
+            family = [arm for arm in results.manifest.arms if (arm.protocol, arm.role) == (protocol, role)]
+            differences = [difference(results, arm, base) for arm in family]
+            judged = [
+                each.estimate
+                for arm, each in zip(family, differences, strict=True)
+                if each.estimate and not arm.same_as
+            ]
+            levels = [shared_base_level(judged, on_new_ground) for on_new_ground in (True, False)]
+            for arm, found in zip(family, differences, strict=True):
+                keys = {"protocol": protocol, "arm": arm.name, "stage": arm.stage, "metric": f"test_{results.metric}"}
+                rows.append(keys | found.columns(results, *levels))
     return rows
+
+
+def own_intervals(results: Results, arm: Arm) -> dict[str, float]:
+    """Return the intervals of the arm's own main test score, on new ground and on this scene, if it can have any."""
+    seeds = list(results.whole_seeds(arm).values())
+    if not arm.tested or too_little_data(seeds):
+        return {}
+    estimate = Estimate.of(*scores_of(seeds))
+    found: dict[str, float] = {}
+    value = estimate.value
+    for prefix, margin in (("", estimate.margin()), ("scene_", estimate.scene_margin())):
+        low, high = max(value - margin, 0), value + margin
+        if results.metric == "oa" and 0 < value < 100:
+            # Taken on the scale of log odds, since an accuracy near 100 can fall farther than it can rise.
+            factor = np.exp(min(100 * margin / (value * (100 - value)), 50))
+            low, high = (100 * odds / (1 + odds) for odds in np.array([1 / factor, factor]) * value / (100 - value))
+        found |= {f"{prefix}low": float(low), f"{prefix}high": float(high)}
+    return found
+
+
+def needs_more_seeds(results: Results, precision: float) -> bool:
+    """Return whether an arm's interval on this scene has a half-width over `precision`.
+
+    Controls count only in a job without other arms. A comparison that more seeds cannot bring about does not count.
+    """
+    rows = effect_rows(results)
+    for row in [row for row in rows if row["stage"] != "control"] or rows:
+        if row["note"] == ONE_SEED:
+            return True
+        if "scene_low" in row and (
+            row["seeds"] < _FEWEST_SEEDS_FOR_PRECISION or row["scene_high"] - row["scene_low"] > 2 * precision
+        ):
+            return True
+    return False

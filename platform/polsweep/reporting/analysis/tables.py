@@ -12,11 +12,12 @@ from polsweep.records.metrics import per_class
 from polsweep.records.results import Results
 from polsweep.records.run_record import Record
 from polsweep.records.standings import pareto_front, ranked
-from polsweep.reporting.analysis.effects import effect_rows
+from polsweep.reporting.analysis.effects import effect_rows, own_intervals
 from polsweep.reporting.analysis.importance import importances
-from polsweep.reporting.analysis.leakage import mean_leakage
-from polsweep.reporting.analysis.ranks import arm_ranks
-from polsweep.reporting.render.published import published_rows
+from polsweep.reporting.analysis.leakage import mean_leakage, missing_classes, pooled_items
+from polsweep.reporting.analysis.pooling import seed_metrics
+from polsweep.reporting.analysis.published import published_rows
+from polsweep.reporting.analysis.ranks import ArmKey, arm_ranks, pair_rows, tied_groups
 
 Row = dict[str, Any]
 _COSTS = {
@@ -47,7 +48,7 @@ def _run_keys(record: Record) -> Row:
 
 
 def _table(rows: list[Row], schema: dict[str, str]) -> pd.DataFrame:
-    """The schema's columns, typed even when empty, then any others."""
+    """Return the schema's columns, typed even when empty, then any others."""
     frame = pd.DataFrame(rows)
     others = [name for name in frame.columns if name not in schema]
     frame = frame.reindex(columns=[*schema, *others]).astype(schema)
@@ -78,7 +79,9 @@ def _runs(results: Results) -> pd.DataFrame:
             "subsampled": record.subsampled,
             "trial": record.trial,
         }
-        missing = {"missing_classes": ", ".join(record.config["missing"]["test"]) or None}
+        # One fold need not test every class. The table `leakage` says whether all of them together do.
+        untested = record.config["missing"]["test"] if record.fold is None else []
+        missing = {"missing_classes": ", ".join(untested) or None}
         rows.append(
             _run_keys(record) | state | missing | record.trained_with | record.costs | record.metrics | record.settings
         )
@@ -90,27 +93,33 @@ def _runs(results: Results) -> pd.DataFrame:
     return _table(rows, _RUN | states | costs | dict.fromkeys(_metrics(results), "float64"))
 
 
-def _summary(results: Results) -> pd.DataFrame:
-    """Over each arm's finished runs."""
-    metrics, ranks, rows = _metrics(results), arm_ranks(results), []
+def _summary(results: Results, ranks: dict[ArmKey, int], pairs: list[Row]) -> pd.DataFrame:
+    """Return each arm's figures over its finished seeds, each pooled over its folds."""
+    metrics, rows = _metrics(results), []
+    groups = {"group": tied_groups(pairs, "verdict"), "scene_group": tied_groups(pairs, "scene_verdict")}
     for arm in results.manifest.arms:
-        runs = results.finished(arm)
-        row = _arm_keys(arm) | {"changes": json.dumps(arm.changes), "same_as": arm.same_as, "runs": len(runs)}
-        row |= {"planned_runs": len(arm.run_ids), "cut_short": sum(record.cut_short for record in runs)}
-        row |= {"subsampled": any(record.subsampled for record in runs), "rank": ranks.get((arm.protocol, arm.name))}
+        runs, seeds, key = results.finished(arm), seed_metrics(results, arm).values(), (arm.protocol, arm.name)
+        row = _arm_keys(arm) | {"role": arm.role, "changes": json.dumps(arm.changes), "same_as": arm.same_as}
+        row |= {"trials": arm.trials, "runs": len(runs), "planned_runs": len(arm.runs)}
+        row |= {"seeds": len(seeds), "planned_seeds": len({run.seed for run in arm.runs})}
+        row |= {"cut_short": sum(run.cut_short for run in runs), "subsampled": any(run.subsampled for run in runs)}
+        row |= {"rank": ranks.get(key)} | {name: letters.get(key) for name, letters in groups.items()}
         for name in metrics:
-            if values := [record.metrics[name] for record in runs if name in record.metrics]:
+            if values := [found[name] for found in seeds if name in found]:
                 row |= {f"{name}_mean": np.mean(values), f"{name}_std": np.std(values, ddof=1) if values[1:] else None}
         if runs:
             known = next((record for record in runs if record.costs["parameters"]), runs[0])
             row |= {name: known.costs.get(name) for name in _COSTS}
             for name in ("seconds", "epochs"):
                 row[name] = pd.Series([record.costs[name] for record in runs], dtype=float).mean()
-        rows.append(row)
-    figures = {f"{name}_{statistic}": "float64" for name in metrics for statistic in ("mean", "std")}
-    return _table(
-        rows, _ARM | _schema("changes same_as", "runs planned_runs cut_short rank", "epochs seconds") | _COSTS | figures
+        rows.append(row | own_intervals(results, arm))
+    facts = _schema(
+        "role changes same_as group scene_group",
+        "trials runs planned_runs seeds planned_seeds cut_short rank",
+        "epochs seconds low high scene_low scene_high",
     )
+    figures = {f"{name}_{statistic}": "float64" for name in metrics for statistic in ("mean", "std")}
+    return _table(rows, _ARM | facts | _COSTS | figures)
 
 
 def _epochs(results: Results) -> pd.DataFrame:
@@ -135,17 +144,24 @@ def _classes(results: Results) -> pd.DataFrame:
 
 
 def _leakage(results: Results) -> pd.DataFrame:
-    """Means over each arm's seeds."""
+    """Return what each tested arm's splits hold, and how much they leak over all its runs."""
     rows = []
     for arm in results.manifest.arms:
-        if configs := [record.config for record in results.runs(arm)]:
-            row = _arm_keys(arm) | {"kind": configs[0]["settings"]["split"]["kind"]}
-            for part in ("train", "val", "test"):
-                names = dict.fromkeys(name for config in configs for name in config["missing"][part])
-                row |= {f"{part}_items": configs[0]["items"][part], f"{part}_missing": ", ".join(names) or None}
-            rows.append(row | mean_leakage(results.runs(arm)))
-    parts = _schema("train_missing val_missing test_missing", "train_items val_items test_items")
-    return _table(rows, _ARM | _schema("kind", real="overlap val_overlap nearest_distance median_distance") | parts)
+        by_seed: dict[int, list[Row]] = {}
+        for record in results.runs(arm) if arm.tested else ():
+            by_seed.setdefault(record.seed, []).append(record.config)
+        if not by_seed:
+            continue
+        first = next(iter(by_seed.values()))
+        row = _arm_keys(arm) | {"kind": first[0]["settings"]["split"]["kind"]}
+        row["cut_classes"] = ", ".join(first[0].get("cut_classes", ())) or None
+        for part, count in pooled_items(first).items():
+            names = dict.fromkeys(name for folds in by_seed.values() for name in missing_classes(folds)[part])
+            row |= {f"{part}_items": count, f"{part}_missing": ", ".join(names) or None}
+        rows.append(row | mean_leakage([config for folds in by_seed.values() for config in folds]))
+    parts = _schema("train_missing val_missing test_missing cut_classes", "train_items val_items test_items")
+    measures = "overlap val_overlap in_trained_field nearest_distance median_distance"
+    return _table(rows, _ARM | _schema("kind", real=measures) | parts)
 
 
 def _distances(results: Results) -> pd.DataFrame:
@@ -185,12 +201,15 @@ def _importance(results: Results) -> pd.DataFrame:
 
 
 def build_tables(results: Results) -> dict[str, pd.DataFrame]:
-    effects = _ARM | _schema("metric verdict note", "seeds cells seeds_needed", "effect low high")
-    summary, classes = _summary(results), _classes(results)
+    judged = _schema("verdict scene_verdict note", "seeds cells", "effect low high scene_low scene_high")
+    ranks = arm_ranks(results)
+    pairs = pair_rows(results, ranks)
+    summary, classes = _summary(results, ranks, pairs), _classes(results)
     published = _ARM | _schema("metric flags unsound", real="published ours")
     return {
         "summary": summary,
-        "effects": _table(effect_rows(results), effects),
+        "effects": _table(effect_rows(results), _ARM | _schema("metric") | judged),
+        "pairs": _table(pairs, _schema("protocol arm other") | judged),
         "leakage": _leakage(results),
         "runs": _runs(results),
         "epochs": _epochs(results),
@@ -198,5 +217,5 @@ def build_tables(results: Results) -> dict[str, pd.DataFrame]:
         "distances": _distances(results),
         "trials": _trials(results),
         "importance": _importance(results),
-        "published": _table(published_rows(results, summary, classes), published),
+        "published": _table(published_rows(results, summary), published),
     }

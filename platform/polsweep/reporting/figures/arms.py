@@ -14,7 +14,7 @@ from polsweep.reporting.figures.canvas import COLOURS, GREY, Plot, legend, panel
 from polsweep.reporting.wording import label, title
 
 _MOST_EFFECTS = 40
-_VERDICT_COLOURS = {"better": COLOURS[0], "worse": COLOURS[1]}
+_VERDICT_COLOURS = {"better": COLOURS[0], "worse": COLOURS[1], "equivalent": COLOURS[2]}
 
 
 def forest(results: Results, effects: pd.DataFrame) -> Iterator[Plot]:
@@ -30,29 +30,36 @@ def forest(results: Results, effects: pd.DataFrame) -> Iterator[Plot]:
     for axis, group in zip(axes, groups, strict=True):
         rows = group.to_dict("records")
         for place, row in enumerate(rows):
-            colour = _VERDICT_COLOURS.get(row["verdict"], GREY)
-            axis.plot([row["low"], row["high"]], [place, place], color=colour)
-            axis.plot(row["effect"], place, "o", color=colour, fillstyle="none" if pd.isna(row["low"]) else "full")
-            axis.text(1.01, place, row["verdict"], color=colour, va="center", transform=axis.get_yaxis_transform())
+            colour, elsewhere = (_VERDICT_COLOURS.get(row[name], GREY) for name in ("scene_verdict", "verdict"))
+            axis.plot([row["low"], row["high"]], [place, place], color=elsewhere, linewidth=0.8)
+            axis.plot(
+                [row["scene_low"], row["scene_high"]], [place, place], color=colour, linewidth=3, solid_capstyle="butt"
+            )
+            axis.plot(row["effect"], place, "o", color="black", markerfacecolor="white", markeredgewidth=0.7)
+            for left, name, shade in ((1.02, "scene_verdict", colour), (1.22, "verdict", elsewhere)):
+                axis.text(left, place, row[name], color=shade, va="center", transform=axis.get_yaxis_transform())
         axis.axvline(0, color="black", linewidth=0.7)
         axis.set_yticks(range(len(rows)), [plain(title(row)) for row in rows])
         axis.set_ylim(len(rows) - 0.4, -0.6)
     axes[-1].set_xlabel(f"arm minus base, test {label(results.metric)}")
-    caption = "Each arm's effect and interval. An interval that crosses zero is not resolved."
-    caption += " Controls have their own scale." * (len(groups) > 1)
-    yield Plot(
-        "effects", caption + f" The {len(shown)} most extreme of {len(known)}." * (len(shown) < len(known)), figure
-    )
+    for left, heading in ((1.02, "this scene"), (1.22, "new ground")):
+        axes[0].text(left, 1, heading, va="bottom", weight="bold", transform=axes[0].transAxes)
+    caption = "Each arm's effect. The thick bar is its interval on this scene, and the thin one that on new ground."
+    if len(groups) > 1:
+        caption += " Controls have their own scale."
+    if len(shown) < len(known):
+        caption += f" The {len(shown)} most extreme of {len(known)}."
+    yield Plot("effects", caption, figure)
 
 
 def _few(arms: list[Arm]) -> list[Arm]:
-    """As many arms as there are colours, the controls among them."""
-    controls = [arm for arm in arms if arm.stage == "control"][:2]
+    """Return as many arms as there are colours, the controls among them."""
+    controls = [arm for arm in arms if arm.stage == "control"][:3]
     return [arm for arm in arms if arm.stage != "control"][: len(COLOURS) - len(controls)] + controls
 
 
 def _left_out(arms: list[Arm]) -> str:
-    return f" Only {len(COLOURS)} of the {len(arms)} arms are drawn." * (len(arms) > len(COLOURS))
+    return f" Only {len(COLOURS)} of the {len(arms)} arms are drawn." if len(arms) > len(COLOURS) else ""
 
 
 def by_distance(results: Results, distances: pd.DataFrame) -> Iterator[Plot]:

@@ -60,5 +60,5 @@ def legend(figure: Figure, names: Sequence[str], handles: Sequence[Any], columns
         Patch(facecolor=each, edgecolor=GREY, linewidth=0.3) if isinstance(each, str) else each for each in handles
     ]
     # A zero-width space keeps matplotlib from hiding a name that starts with an underscore.
-    labels = ["\u200b" * name.startswith("_") + plain(name, 120 // columns) for name in names]
+    labels = [plain(f"\u200b{name}" if name.startswith("_") else name, 120 // columns) for name in names]
     figure.legend(drawn, labels, loc="outside lower center", ncols=min(columns, len(names)))

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 from matplotlib.colors import to_rgba_array
 
-from polsweep.records.manifest import MAIN
 from polsweep.records.results import Results
+from polsweep.records.run_record import Record
 from polsweep.reporting.figures.canvas import COLOURS, GREY, WIDTH, Plot, legend, panels, plain
+from polsweep.reporting.wording import numbered
 
 _MOST_NUMBERED, _MOST_NAMED, _MOST_PROTOCOLS = 20, 40, 4
+_PART_COLOURS = ("#5e3c99", COLOURS[4], "#a6d5f0")
+_FOLD_COLOURS = (*COLOURS[:6], COLOURS[7], GREY)
 
 
 def draw_confusion(axis: Any, counts: np.ndarray, names: Sequence[str]) -> None:
@@ -39,7 +42,7 @@ def show(axis: Any, image: np.ndarray, title: str) -> None:
 
 
 def confusions(results: Results) -> Iterator[Plot]:
-    for place, (protocol, base) in enumerate(list(results.manifest.bases().items())[:_MOST_PROTOCOLS], 1):
+    for place, base in enumerate(list(results.manifest.bases().values())[:_MOST_PROTOCOLS], 1):
         runs = results.finished(base)
         if runs and (classes := runs[0].config["classes"]):
             counts = np.sum([run.result.confusion["test"]["classes"] for run in runs if run.result], axis=0)
@@ -48,41 +51,73 @@ def confusions(results: Results) -> Iterator[Plot]:
             draw_confusion(axis, counts, [entry["name"] for entry in classes])
             axis.set(xlabel="predicted", ylabel="true")
             caption = f"Test confusion of {base.title} over all seeds, in percent of each true class."
-            yield Plot("confusion" + f"-{place}" * (protocol != MAIN), caption, figure)
+            yield Plot(numbered("confusion", place), caption, figure)
 
 
 def maps(results: Results) -> Iterator[Plot]:
-    for place, (protocol, base) in enumerate(list(results.manifest.bases().items())[:_MOST_PROTOCOLS], 1):
-        run = next((run for run in results.runs(base) if run.folder.maps_file.exists()), None)
-        if run is None:
-            continue
-        scene, classes = run.folder.maps(), run.config["classes"]
-        is_sample = run.settings["task"] == "pixel" and run.subsampled
-        colours, part_colours = [entry["colour"] for entry in classes], ["#5e3c99", COLOURS[4], "#a6d5f0"]
-        images = {"Pauli image" if scene["is_pauli"] else "Amplitudes": scene["picture"]}
-        images["Split"] = painted(_thickened(scene["parts"], run.settings["task"]).astype(int) - 1, part_colours)
-        keys = dict(zip(["training", "validation", "test"], part_colours, strict=True))
-        if classes:
-            images["Truth"] = painted(scene["labels"], colours)
+    for place, base in enumerate(list(results.manifest.bases().values())[:_MOST_PROTOCOLS], 1):
+        if run := next((run for run in results.runs(base) if run.folder.maps_file.exists()), None):
+            folds = [other for other in results.runs(base) if other.seed == run.seed]
+            yield _scene_maps(numbered("maps", place), run.folder.maps(), folds, f"{base.title}, seed {run.seed}")
+
+
+def _scene_maps(name: str, scene: dict[str, np.ndarray], folds: list[Record], whose: str) -> Plot:
+    """Draw the scene, the split and the predictions of one seed's `folds`, or of its one run."""
+    run, classes = folds[0], folds[0].config["classes"]
+    is_sample = run.settings["task"] == "pixel" and run.subsampled
+    colours = [entry["colour"] for entry in classes]
+    predicted, tested_by = _predictions(scene, folds)
+    parts = _thickened(scene["parts"], run.settings["task"]).astype(int) - 1
+    keys = dict(zip(["training", "validation", "test"], _PART_COLOURS, strict=True))
+    if run.fold is not None and (tested_by >= 0).any():
+        keys = {
+            f"fold {number}": _FOLD_COLOURS[(number - 1) % len(_FOLD_COLOURS)]
+            for number in range(1, run.settings["split.folds"] + 1)
+        }
+        is_val, parts = parts == 1, _spread(tested_by) if is_sample else tested_by
+        if is_val.any():
+            parts, keys["validation"] = np.where(is_val, len(keys), parts), "black"
+    images = {"Pauli image" if scene["is_pauli"] else "Amplitudes": scene["picture"]}
+    images["Split"] = painted(parts, list(keys.values()))
+    if classes:
+        images["Truth"] = painted(scene["labels"], colours)
+    if (predicted >= 0).any():
+        wrong = np.where(predicted < 0, -1, predicted != scene["labels"])
+        if is_sample:
+            predicted, wrong = _spread(predicted), _spread(wrong)
+        images |= {"Prediction": painted(predicted, colours), "Errors": painted(wrong, ["#d0d0d0", "black"])}
+        keys |= {"right": "#d0d0d0", "wrong": "black"}
+    height, width = scene["labels"].shape
+    columns = 3 if classes and height > 0.85 * width else 2
+    figure, axes = panels(len(images), columns, min(WIDTH / columns * height / width, 4) + 0.55)
+    for axis, (title, image) in zip(axes, images.items(), strict=True):
+        show(axis, image, title)
+    named = classes[:_MOST_NAMED]
+    legend(figure, [*keys, *(entry["name"] for entry in named)], [*keys.values(), *colours[: len(named)]], 5)
+    caption = f"The scene and split of {whose}."
+    if "Errors" in images:
+        caption += (
+            " Each pixel is predicted by the fold that tests it."
+            if run.fold
+            else " Predictions are of test pixels only."
+        )
+    if is_sample:
+        caption += " The sampled test pixels are drawn as dots."
+    return Plot(name, caption, figure)
+
+
+def _predictions(scene: dict[str, np.ndarray], folds: list[Record]) -> tuple[np.ndarray, np.ndarray]:
+    """Return maps of the predicted class and of the fold that tested each pixel, as indices with -1 for none."""
+    predicted, tested_by = np.full((2, *scene["labels"].shape), -1, np.int16)
+    for run in folds:
         if "predicted" in (tested := run.folder.arrays()):
-            predicted = np.full(scene["shape"], -1, np.int16)
-            predicted.ravel()[tested["units"]] = tested["predicted"]
-            predicted = predicted[:: scene["step"], :: scene["step"]]
-            wrong = np.where(predicted < 0, -1, predicted != scene["labels"])
-            if is_sample:
-                predicted, wrong = _spread(predicted), _spread(wrong)
-            images |= {"Prediction": painted(predicted, colours), "Errors": painted(wrong, ["#d0d0d0", "black"])}
-            keys |= {"right": "#d0d0d0", "wrong": "black"}
-        height, width = scene["labels"].shape
-        columns = 3 if classes and height > 0.85 * width else 2
-        figure, axes = panels(len(images), columns, min(WIDTH / columns * height / width, 4) + 0.55)
-        for axis, (title, image) in zip(axes, images.items(), strict=True):
-            show(axis, image, title)
-        named = classes[:_MOST_NAMED]
-        legend(figure, [*keys, *(entry["name"] for entry in named)], [*keys.values(), *colours[: len(named)]], 5)
-        caption = f"The scene and split of {run.name}." + " Predictions are of test pixels only." * ("Errors" in images)
-        caption += " The sampled test pixels are drawn as dots." * is_sample
-        yield Plot("maps" + f"-{place}" * (protocol != MAIN), caption, figure)
+            places, remainders = np.divmod(np.divmod(tested["units"], scene["shape"][1]), scene["step"])
+            is_drawn = ~remainders.any(0)
+            predicted[*places[:, is_drawn]], tested_by[*places[:, is_drawn]] = (
+                tested["predicted"][is_drawn],
+                (run.fold or 1) - 1,
+            )
+    return predicted, tested_by
 
 
 def _spread(indices: np.ndarray) -> np.ndarray:

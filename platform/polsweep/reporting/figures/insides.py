@@ -18,7 +18,10 @@ def _layer_title(name: str) -> str:
     """'block 1, branch 2' for `stages.0.0.branches.1`."""
     if not (place := re.fullmatch(r"stages\.(\d+)\.0\.(?:branches\.(\d+)|(mix)|0)", name)):
         return name
-    return f"block {int(place[1]) + 1}" + (f", branch {int(place[2]) + 1}" if place[2] else ", mix" * bool(place[3]))
+    block = f"block {int(place[1]) + 1}"
+    if place[2]:
+        return f"{block}, branch {int(place[2]) + 1}"
+    return f"{block}, mix" if place[3] else block
 
 
 def kan_curves(run: Record) -> Iterator[Plot]:
@@ -57,7 +60,9 @@ def latents(run: Record, use_umap: bool) -> Iterator[Plot]:
     named = classes[:_MOST_NAMED]
     legend(figure, [entry["name"] for entry in named], [entry["colour"] for entry in named], 5)
     caption = f"The latent vectors of {len(points)} test samples under {run.name}, coloured by true class."
-    yield Plot("latents", caption + " polsweep report --umap draws a UMAP instead." * (not use_umap), figure)
+    if not use_umap:
+        caption += " polsweep report --umap draws a UMAP instead."
+    yield Plot("latents", caption, figure)
 
 
 def _umap(vectors: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from polsweep.records.manifest import Arm
 from polsweep.records.results import Results
+from polsweep.reporting.analysis.pooling import seed_metrics
 from polsweep.reporting.figures.canvas import COLOURS, Plot, legend, panels
 from polsweep.reporting.wording import label
 
@@ -14,10 +15,11 @@ _METRICS = ("oa", "aa", "kappa")
 
 
 def _curves(results: Results) -> list[dict[float, Arm]]:
-    """Arms that differ in `split.train` alone, by the percentage of labels that they trained on."""
+    """Return the arms that differ in `split.train` alone, by the percentage of labels that they trained on."""
     groups: dict[str, dict[float, Arm]] = {}
     for arm in results.manifest.arms:
-        for run in results.finished(arm)[:1]:
+        if arm.tested and results.whole_seeds(arm):
+            run = results.finished(arm)[0]
             others = {key: value for key, value in run.settings.items() if key != "split.train"}
             groups.setdefault(repr([others, run.config["labels_digest"]]), {}).setdefault(
                 100 * run.config["train_share"], arm
@@ -35,7 +37,7 @@ def sampling_rates(results: Results, published: pd.DataFrame) -> Iterator[Plot]:
     for axis, metric in zip(axes, _METRICS, strict=True):
         for curve, colour in zip(curves, COLOURS, strict=False):
             name, (rates, arms) = next(iter(curve.values())).name, zip(*sorted(curve.items()), strict=True)
-            scores = [[run.metrics[f"test_{metric}"] for run in results.finished(arm)] for arm in arms]
+            scores = [[seed[f"test_{metric}"] for seed in seed_metrics(results, arm).values()] for arm in arms]
             axis.fill_between(rates, list(map(min, scores)), list(map(max, scores)), color=colour, alpha=0.12, lw=0)
             (lines[name],) = axis.plot(rates, list(map(np.mean, scores)), "o-", color=colour)
             theirs = [quoted.get((arm.protocol, arm.name, metric), np.nan) for arm in arms]

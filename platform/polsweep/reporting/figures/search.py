@@ -42,7 +42,7 @@ def search(manifest: Manifest, study: Study, tables: dict[str, pd.DataFrame]) ->
 
 def _history(study: Study, objective: str, trials: pd.DataFrame, importance: pd.DataFrame) -> Plot:
     finished = trials[trials["status"] == "finished"]
-    figure, axes = panels(1 + bool(len(importance)), 2, 2.6)
+    figure, axes = panels(2 if len(importance) else 1, 2, 2.6)
     handles = _scatter(axes[0], trials["trial"], trials, objective)
     best = finished[objective].cummax() if sign(objective) > 0 else finished[objective].cummin()
     handles += axes[0].step(finished["trial"].to_numpy(int), best, where="post", color=COLOURS[1])
@@ -57,7 +57,9 @@ def _history(study: Study, objective: str, trials: pd.DataFrame, importance: pd.
     axes[1].set_xlabel("importance")
     omitted = [key for key in study.space if key not in set(importance["key"])]
     caption = "The search's history, and each key's importance by PED-ANOVA on the trials' ranks."
-    return Plot("search", caption + f" Conditional keys are left out: {', '.join(omitted)}." * bool(omitted), figure)
+    if omitted:
+        caption += f" Conditional keys are left out: {', '.join(omitted)}."
+    return Plot("search", caption, figure)
 
 
 def _slices(study: Study, objective: str, trials: pd.DataFrame) -> Plot:
@@ -70,7 +72,7 @@ def _slices(study: Study, objective: str, trials: pd.DataFrame) -> Plot:
         if given["choices"]:
             names = [plain(choice, 14) for choice in given["choices"]]
             values = [given["choices"].index(value) for value in values]
-            axis.set_xticks(range(len(names)), names, rotation=30 * (len("".join(names)) > 24))
+            axis.set_xticks(range(len(names)), names, rotation=30 if len("".join(names)) > 24 else 0)
             axis.set_xlim(-0.5, len(names) - 0.5)
         elif given["log"]:
             axis.set(xscale="log", xlim=(given["low"] / 1.2, given["high"] * 1.2))

@@ -1,18 +1,25 @@
 """What a campaign found, in sentences."""
 
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
 
-from polsweep.records.manifest import MAIN
+from polsweep.records.manifest import MAIN, Arm
 from polsweep.records.results import Results
-from polsweep.reporting.analysis.effects import NO_VERDICT
 from polsweep.reporting.analysis.leakage import leaks_more
+from polsweep.reporting.analysis.verdicts import IDENTICAL, NO_VERDICT, NOT_RESOLVED
 from polsweep.reporting.render import published as comparison
-from polsweep.reporting.wording import label, mean_and_spread, number, setting, title
+from polsweep.reporting.wording import interval, label, mean_and_spread, number, setting, title
 from polsweep.support.phrases import counted, listed, percentage
 
 _SPLITS = {"blocks": "a block split", "random": "a random split", "mask": "the split of a mask"}
+_OPENINGS = {
+    "better": "Better than the base",
+    "worse": "Worse than the base",
+    "equivalent": "Equivalent to the base",
+    NOT_RESOLVED: "Not resolved",
+}
 
 
 def _rows(table: pd.DataFrame, protocol: str, arm: str) -> list[dict[Any, Any]]:
@@ -21,36 +28,97 @@ def _rows(table: pd.DataFrame, protocol: str, arm: str) -> list[dict[Any, Any]]:
 
 
 def findings(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
-    manifest, metric, sentences = results.manifest, f"test_{results.metric}", []
+    """Return what the campaign found: each protocol's base, its ranking and its leakage, and then the verdicts."""
+    manifest, sentences = results.manifest, []
     for protocol, base in manifest.bases().items():
-        row, leaks = _rows(tables["summary"], protocol, base.name)[0], _rows(tables["leakage"], protocol, base.name)
-        if not row["runs"]:
+        if not results.whole_seeds(base):
             continue
-        model, seeds = results.finished(base)[0].settings["model.name"], f"{row['runs']} seed{'s' * (row['runs'] > 1)}"
-        opening = "" if protocol == MAIN else f"Under {protocol}: "
-        score = f"{label(metric)} of {mean_and_spread(row, metric)}"
-        subject = model if base.name == model else f"{model} ({base.name})"
-        sentences.append(f"{opening}{subject} has a {score} over {seeds}, on {_SPLITS[leaks[0]['kind']]}.")
-        every_arm = tables["leakage"][tables["leakage"]["protocol"] == protocol]
-        sentences.append(_leak_sentence(leaks[0], every_arm, _rows(tables["summary"], protocol, "nearest-label")))
-        if protocol == MAIN and base.trials and manifest.studies:
-            chosen = ", ".join(f"{key} = {setting(value)}" for key, value in base.changes.items())
-            sentences.append(f"A search of {base.trials} trials chose {chosen}, on validation data alone.")
-    effects = tables["effects"]
-    openings = {"better": "Better than the base", "worse": "Worse than the base", "not resolved": "Not resolved"}
-    for verdict, opening in openings.items():
-        rows = effects[effects["verdict"] == verdict].sort_values("effect", key=abs, ascending=False).to_dict("records")
-        if rows:
-            arms = (f"{title(row)} ({number(row['effect'], metric, signed=True)})" for row in rows)
-            sentences.append(f"{opening}: {listed(arms)}.")
-    for note, group in effects[effects["verdict"].isin([NO_VERDICT, "identical"])].groupby("note", sort=False):
-        sentences.append(f"No verdict for {listed(map(title, group.to_dict('records')))}: {note}.")
-    if not any(results.finished(base) for base in manifest.bases().values()):
-        searched = manifest.studies and manifest.complete
-        sentences.insert(
-            0, "The search found no winner, so nothing was ablated." if searched else "The base has no finished run."
-        )
+        summary, leakage = (tables[name][tables[name]["protocol"] == protocol] for name in ("summary", "leakage"))
+        sentences.append(_score_sentence(results, base, _rows(summary, protocol, base.name)[0]))
+        sentences += _ranking_sentences(results, summary)
+        nearest = _rows(summary, protocol, "nearest-label")
+        sentences.append(_leak_sentence(_rows(leakage, protocol, base.name)[0], leakage, nearest))
+        if protocol == MAIN:
+            sentences += _search_sentences(results)
+    sentences += _verdict_sentences(results, tables["effects"]) + _tuning_sentences(results)
+    if not any(results.whole_seeds(base) for base in manifest.bases().values()):
+        has_no_winner = manifest.complete and any(not study.choice for study in manifest.studies[:1])
+        sentences.insert(0, "The search found no winner." if has_no_winner else "The base has no finished seed.")
     return sentences
+
+
+def _score_sentence(results: Results, base: Arm, row: dict[Any, Any]) -> str:
+    settings, metric = results.finished(base)[0].settings, f"test_{results.metric}"
+    model, split = settings["model.name"], _SPLITS.get(settings["split.kind"])
+    if split is None:
+        is_by_field = settings["split.by"] == "field" and settings["task"] == "pixel"
+        split = f"{settings['split.folds']} folds of {'whole fields' if is_by_field else 'blocks'}"
+    opening = "" if base.protocol == MAIN else f"Under {base.protocol}: "
+    subject = model if base.name == model else f"{model} ({base.name})"
+    sentence = f"{opening}{subject} has a {label(metric)} of {mean_and_spread(row, metric)}"
+    sentence += f" over {counted(row['seeds'], 'seed')}, on {split}."
+    if settings["split.kind"] == "folds" and pd.notna(row["low"]):
+        sentence += f" On new ground like this, expect {interval(row, '', metric)}."
+    return sentence
+
+
+def _ranking_sentences(results: Results, summary: pd.DataFrame) -> list[str]:
+    ranked, metric = summary[summary["rank"].notna()].sort_values("rank"), f"test_{results.metric}"
+    if (ranked["stage"] != "control").sum() < 2:
+        return []
+    places = (
+        f"{row['rank']}. {row['arm']} ({number(row[f'{metric}_mean'], metric)})" for row in ranked.to_dict("records")
+    )
+    return [f"Ranking: {listed(places, 12)}."]
+
+
+def _search_sentences(results: Results) -> list[str]:
+    sentences = []
+    for study in results.manifest.studies:
+        for trial in study.trials:
+            if study.choice and trial.run_id == study.choice.winner:
+                chosen = ", ".join(f"{key} = {setting(value)}" for key, value in trial.point.items())
+                whose = f" for {results.manifest.tuned_arm(study)}" if len(results.manifest.studies) > 1 else ""
+                sentences.append(
+                    f"A search of {len(study.trials)} trials{whose} chose {chosen}, on validation data alone."
+                )
+    return sentences
+
+
+def _verdict_sentences(results: Results, effects: pd.DataFrame) -> list[str]:
+    sentences = []
+    for on_scene, opening in _OPENINGS.items():
+        for elsewhere in dict.fromkeys([on_scene, *_OPENINGS]):
+            rows = effects[(effects["scene_verdict"] == on_scene) & (effects["verdict"] == elsewhere)]
+            ordered = rows.sort_values("effect", key=abs, ascending=False).to_dict("records")
+            where = "on this scene and on new ground"
+            if elsewhere != on_scene:
+                where = f"on this scene, but {elsewhere} on new ground"
+            if arms := listed(
+                f"{title(row)} ({number(row['effect'], results.metric, signed=True)})" for row in ordered
+            ):
+                sentences.append(f"{opening} {where}: {arms}.")
+    for note, group in effects[effects["verdict"].isin([NO_VERDICT, IDENTICAL])].groupby("note", sort=False):
+        sentences.append(f"No verdict for {listed(map(title, group.to_dict('records')))}: {note}.")
+    return sentences
+
+
+def _tuning_sentences(results: Results) -> list[str]:
+    """Say so wherever arms that are set against one another had searches of different sizes."""
+    sentences: dict[str, None] = {}
+    for protocol in results.manifest.bases():
+        by_trials: dict[int, list[str]] = {}
+        for arm in results.manifest.arms:
+            if arm.protocol == protocol and arm.role in ("base", "arm") and not arm.same_as:
+                by_trials.setdefault(arm.trials, []).append(arm.name)
+        budgets = [
+            f"{counted(trials, 'trial') if trials else 'no search of its own'} for {listed(names)}"
+            for trials, names in sorted(by_trials.items(), reverse=True)
+        ]
+        if len(budgets) > 1 and (protocol == MAIN or not results.manifest.job):
+            advice = "That favours the more tuned; search.each_arm gives all the same budget."
+            sentences[f"Tuning was unequal: {', and '.join(budgets)}. {advice}"] = None
+    return list(sentences)
 
 
 def _overlap_sentence(base: dict[Any, Any], arms: pd.DataFrame) -> str:
@@ -75,14 +143,18 @@ def _leak_sentence(leak: dict[Any, Any], arms: pd.DataFrame, nearest: list[dict[
         sentence += f" Up to {percentage(most)} of an arm's test patches overlap a validation patch."
     elif most == 0:
         sentence += " No test patch overlaps a validation patch."
-    if nearest and nearest[0]["runs"]:
+    if pd.notna(leak["in_trained_field"]):
+        sentence += (
+            f" Of the base's test pixels, {percentage(leak['in_trained_field'])} lie in a field that also trained."
+        )
+    if nearest and nearest[0]["seeds"]:
         score = number(nearest[0]["test_oa_mean"])
         sentence += f" Copying the nearest training pixel's label, with no radar data, scores {score}."
     return sentence
 
 
 def cautions(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
-    """What limits the findings."""
+    """Return what limits the findings."""
     runs, sentences = tables["runs"], comparison.cautions(results)
     if not results.manifest.complete:
         sentences.append("The campaign has not ended. Run its job again to finish it.")
@@ -102,13 +174,21 @@ def cautions(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
     if not results.manifest.job and len(results.manifest.bases()) > 1:
         sentences.append("Arms on different scenes or kinds of split are listed, but not set against one another.")
     for arm in results.manifest.arms:
-        for run in results.runs(arm)[: arm.stage != "control"]:
-            asked = run.settings.get("split.train", 0) * run.settings.get("split.scale", 1)
-            if run.config["train_share"] < 0.8 * asked:
-                got = f"{run.config['train_share']:.1%} of the labels, not the {asked:.1%} asked for"
+        if arm.role in ("base", "arm") and (trained := results.runs(arm)):
+            asked = trained[0].settings.get("split.train", 0) * trained[0].settings.get("split.scale", 1)
+            # Folds keep a fifth and their buffers out of training, so a large share means all that is left.
+            is_meant = trained[0].fold is None or asked < 0.5
+            if is_meant and (share := fmean(run.config["train_share"] for run in trained)) < 0.8 * asked:
+                got = f"{share:.1%} of the labels, not the {asked:.1%} asked for"
                 sentences.append(f"{arm.title} trains on {got}: the training region holds no more.")
+    for (protocol, names), _ in tables["leakage"].groupby(["protocol", "cut_classes"], sort=False):
+        where = "" if protocol == MAIN else f" under {protocol}"
+        sentences.append(
+            f"Classes with one usable field{where}, which was cut to both train and test them: {names}. "
+            "Their scores do not speak of new fields."
+        )
     consequences = {
-        "train": "so no model can predict them",
+        "train": "so the runs that lack them cannot predict them",
         "val": "so they steer no choice",
         "test": "so AA and F1 are means over the other classes",
     }

@@ -40,6 +40,7 @@ def score_sections(results: Results, tables: dict[str, pd.DataFrame]) -> Section
         "Beside the paper": comparison.printed_tables(results, tables["published"]),
         "Results": [
             printed.scores(results, summary),
+            printed.ranking(results, summary),
             printed.costs(results, summary),
             *sampling.sampling_rates(results, tables["published"]),
             *printed.per_class(results, tables),

@@ -18,11 +18,12 @@ _MOST_ROWS, _PADDING = 30, 3
 
 
 def _fitted(shown: printed.Printed, width: int) -> Table:
-    """With the columns that fit unfolded, but at least the first score. A figure of ours keeps its published one."""
+    """Return the columns that fit unfolded, and at least the first score. Ours keeps the published one beside it."""
     rows = shown.rows[:_MOST_ROWS]
     ends = accumulate(max(map(cell_len, column)) + _PADDING for column in zip(shown.header, *rows, strict=True))
-    count = max(sum(end < width for end in ends), 3 + ("Rank" in shown.header))
-    count -= shown.header[count : count + 1] == ["Published"]
+    count = max(sum(end < width for end in ends), 4 if "Rank" in shown.header else 3)
+    if shown.header[count : count + 1] == ["Published"]:
+        count -= 1
     table = Table(*(Column(name, overflow="fold") for name in shown.header[:count]), box=box.SIMPLE_HEAD)
     for row in rows:
         table.add_row(*map(Text, row[:count]))
