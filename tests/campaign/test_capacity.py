@@ -109,6 +109,15 @@ def test_runs_get_their_logical_gpus_from_ray(tmp_path, logical_gpus, changes, g
     assert uses == expected
 
 
+@pytest.mark.slow
+def test_a_run_that_was_sent_to_the_card_of_a_node_just_lost_goes_elsewhere(tmp_path, logical_gpus, monkeypatch):
+    from polsweep.campaign.shared_gpus import Card, SharedGpus, Slot
+
+    lost, free_slot = [Slot(Card("a" * 56, "7", ()), 0)], SharedGpus.free_slot
+    monkeypatch.setattr(SharedGpus, "free_slot", lambda *given: lost.pop() if lost else free_slot(*given))
+    assert gpus_of_runs(tmp_path, {"resources.gpus": 0.5}) in ([["0"]], [["1"]], [["2"]])
+
+
 def test_shared_cards_are_filled_evenly_and_another_jobs_card_is_left_alone():
     from polsweep.campaign import shared_gpus
 

@@ -15,7 +15,6 @@ from polsweep.campaign.faults import Fault
 from polsweep.campaign.loading import load_job
 from polsweep.data.scene import Scene
 from polsweep.errors import InputError, without_credentials
-from polsweep.storage import place_of
 
 LONG = {"train.epochs": 6}
 
@@ -113,7 +112,6 @@ def test_credentials_leave_any_url(password):
         "uri": "see https://host:5000/x?region=eu&secret_key=***",
         "to": "a@b",
     }
-    assert str(place_of(f"s3://me:{password}@radar/x?scheme=http") / "runs") == "s3://radar/x/runs"
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import secrets
 from http.server import BaseHTTPRequestHandler
 from zipfile import ZipFile
 
@@ -20,8 +21,9 @@ RAYS_LIMIT = ray._private.ray_constants.DASHBOARD_CLIENT_MAX_SIZE
 
 
 @pytest.fixture(autouse=True)
-def token(monkeypatch):
-    monkeypatch.setenv("RAY_AUTH_TOKEN", os.environ.get("RAY_AUTH_TOKEN", "a token"))
+def token():
+    # Ray remembers the first token that it reads, so it stays for the tests that start Ray in this process.
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
 
 
 def submitted(folder, sizes, limit=RAYS_LIMIT, status=200):

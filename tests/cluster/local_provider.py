@@ -1,6 +1,7 @@
 """Ray's node provider for tests, which the autoscaler's process imports."""
 
 import ray._private.services
+import ray.util
 from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider
 
 
@@ -10,4 +11,4 @@ class Provider(FakeMultiNodeProvider):
     def __init__(self, provider_config, cluster_name):
         super().__init__(provider_config, cluster_name)
         address = provider_config["gcs_address"].partition(":")[0]
-        ray._private.services.get_node_ip_address = lambda *_: address
+        ray.util.get_node_ip_address = ray._private.services.get_node_ip_address = lambda *_: address

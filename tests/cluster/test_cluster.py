@@ -203,7 +203,8 @@ def test_the_dashboard_takes_all_that_is_sent_to_it(testbed, mebibytes, travels)
 
 @pytest.mark.slow
 def test_a_submitted_job_stops_cleanly(testbed):
-    job, out = write_job(testbed.laptop, {"train.epochs": 10_000, "tracking.uri": MLFLOW}), testbed.shared / "stopped"
+    changes = {"name": "stopped", "train.epochs": 10_000, "tracking.uri": MLFLOW}
+    job, out = write_job(testbed.laptop, changes), testbed.shared / "stopped"
     said = command("polsweep", "submit", job, "--address", DASHBOARD, "--out", out)[1]
     wait_until(lambda: list(out.glob("runs/*/workers.json")))
     assert command(*said.partition("Stop it:")[2].split())[0] == 0
