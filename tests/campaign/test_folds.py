@@ -1,5 +1,7 @@
 """Campaigns on folds: pooled scores, both verdicts, a search for each arm, and seeds added for a precision."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,7 +76,7 @@ def test_both_verdicts_pairs_and_tied_groups_agree(plain):
         if pair["scene_verdict"] == "better":
             assert not set(ours["scene_group"]) & set(theirs["scene_group"])
     assert set(summary.at["base", "scene_group"]) & set(summary.at["close", "scene_group"])
-    assert "Worse than the base on this scene and on new ground: idle" in said(folder, tables)
+    assert re.search(r"Worse than the base on this scene and on new ground: [^:]*idle", said(folder, tables))
 
 
 def test_other_protocols_and_controls_widen_no_arms_interval(tmp_path):

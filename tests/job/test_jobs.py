@@ -126,7 +126,7 @@ def test_overrides_reach_into_spaces_and_ablations(tmp_path):
         [0.1, 0.2],
     )
     assert "train.weight_decay" not in plan.searches[None].space
-    assert plan.whole_keys == {"model.grid_size"}
+    assert plan.searches[None].whole_keys == {"model.grid_size"}
     assert list(plan.arms) == ["model.width=3", "model.width=4"]
 
 

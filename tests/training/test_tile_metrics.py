@@ -6,6 +6,7 @@ import torch
 
 from campaigns import TILES, start_run
 from polsweep.training.loop import Run
+from polsweep.training.spec import layout_of
 
 
 class Fixed(torch.nn.Module):
@@ -60,7 +61,8 @@ def test_no_data_stays_out_of_training_and_metrics(tmp_path, task):
     scene = run.spec.data
     values, labels = scene.values.copy(), scene.labels.copy()
     values[:, ::3], labels[:, ::3] = np.nan, -1
-    holed = Run(replace(run.spec, data=replace(scene, values=values, labels=labels)))
+    scene = replace(scene, values=values, labels=labels)
+    holed = Run(replace(run.spec, data=scene, geography=layout_of(run.settings, scene).geography(run.spec.split)))
     result = holed.finish()
     assert result.status == "finished"
     assert np.isfinite(list(result.metrics.values())).all()

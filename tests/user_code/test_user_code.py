@@ -130,7 +130,7 @@ def test_options_and_models_are_searched_with_their_types(home):
         "model.hidden": {"low": 2, "high": 9, "when": {"model.name": "net.py:Net"}},
         "model.slope": {"low": 0, "high": 1, "when": {"model.name": "net.py:Net"}},
     }
-    assert checked(home, {"search.space": space}).plan.whole_keys == {"model.hidden"}
+    assert checked(home, {"search.space": space}).plan.searches[None].whole_keys == {"model.hidden"}
 
 
 def test_a_checkpoint_runs_no_code_unless_it_is_named(home):
@@ -183,8 +183,8 @@ def test_torchcvnns_dataset_gives_the_patches_that_our_reader_does(home):
     np.save(home / "s1/Chicago/Labels.npy", 1 + np.arange(40)[:, None] % 2)
     sources = {"dataset": "torchcvnn.datasets:S1SLC", "options": {"root": "./s1"}}, {"path": "s1"}
     theirs, ours = (checked(home, {}, {"task": "image", "data": data}).specs["main", "base"][0] for data in sources)
-    np.testing.assert_array_equal(theirs.spec.data.patches, ours.spec.data.patches)
-    np.testing.assert_array_equal(theirs.spec.data.labels, ours.spec.data.labels)
+    np.testing.assert_array_equal(theirs.data.patches, ours.data.patches)
+    np.testing.assert_array_equal(theirs.data.labels, ours.data.labels)
     assert str(home) not in str(theirs.identity)
 
 
