@@ -14,7 +14,7 @@ from benchmarks.measure import Bench, Cost, cost_of
 from polsweep import create_model
 from polsweep.config.settings import with_defaults
 from polsweep.models.registry import MODELS
-from polsweep.nn.products import linear
+from polsweep.nn.baselines.products import linear
 from polsweep.training.loop import adamw
 from polsweep.training.probes import flops
 

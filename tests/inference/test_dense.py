@@ -7,8 +7,8 @@ from polsweep.data.normalization import Normalization
 from polsweep.inference import dense
 from polsweep.inference.checkpoint import Predictor
 from polsweep.inference.dense import logits_at
-from polsweep.models.cpkan_dense import DenseCpkan
-from polsweep.models.multiview.network import DenseMultiview
+from polsweep.models.cpkan.dense import DenseCpkan
+from polsweep.models.multiview.dense import DenseMultiview
 
 VARIANTS = [
     (16, {}),

@@ -17,11 +17,11 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from polsweep.dotted import assign
 
 from campaigns import TILES, TINY, run_job, write_job, write_patches
 from polsweep.data.opening import open_source
 from polsweep.data.source import SceneSource
-from polsweep.dotted import assign
 
 SCENE = {"simulate": {"height": 48, "width": 48, "classes": 3, "field_size": 8}, "patch_size": 4}
 TILED = assign(TILES, {"data.simulate.height": 64, "data.simulate.width": 64, "data.patch_size": 8})

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from polsweep.data.sampling.patches import gather_patches, reflect
-from polsweep.models.cpkan import Cpkan
-from polsweep.models.cpkan_dense import DenseCpkan
-from polsweep.models.multiview.network import DenseMultiview, Multiview
+from polsweep.models.cpkan.dense import DenseCpkan
+from polsweep.models.cpkan.network import Cpkan
+from polsweep.models.multiview.dense import DenseMultiview
+from polsweep.models.multiview.network import Multiview
 
 if TYPE_CHECKING:
     from polsweep.inference.checkpoint import Predictor

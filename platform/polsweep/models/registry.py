@@ -5,11 +5,12 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from polsweep.errors import InputError, suggest
-from polsweep.models.baselines.catalogue import BASELINES
+from polsweep.models.baselines.entries import BASELINES
+from polsweep.models.cpkan.options import CpkanOptions
 from polsweep.models.entry import ModelEntry
 from polsweep.models.multiview.options import MultiviewOptions
-from polsweep.models.options import CpkanOptions, Inputs
-from polsweep.models.polyphase_options import AutoencoderOptions, PolyphaseOptions
+from polsweep.models.options import Inputs
+from polsweep.models.polyphase.options import AutoencoderOptions, PolyphaseOptions
 
 if TYPE_CHECKING:
     from torch import nn
@@ -18,14 +19,14 @@ MODELS = {
     "cv-cpkan": ModelEntry(
         "Complex-valued convolutional Kolmogorov–Arnold network, with its CNN and real ablations",
         CpkanOptions,
-        "polsweep.models.cpkan:Cpkan",
+        "polsweep.models.cpkan.network:Cpkan",
         tasks=("pixel",),
         results_version=1,
     ),
     "resnet": ModelEntry(
         "Shift-invariant residual classifier with polyphase sampling, complex or real",
         PolyphaseOptions,
-        "polsweep.models.polyphase:ResNet",
+        "polsweep.models.polyphase.networks:ResNet",
         tasks=("image", "pixel"),
         results_version=1,
         space="polyphase",
@@ -33,7 +34,7 @@ MODELS = {
     "unet": ModelEntry(
         "Shift-equivariant UNet with polyphase sampling, complex or real",
         PolyphaseOptions,
-        "polsweep.models.polyphase:UNet",
+        "polsweep.models.polyphase.networks:UNet",
         tasks=("segmentation",),
         results_version=1,
         space="polyphase",
@@ -41,7 +42,7 @@ MODELS = {
     "autoencoder": ModelEntry(
         "Shift-equivariant autoencoder with polyphase sampling, complex or real",
         AutoencoderOptions,
-        "polsweep.models.polyphase:Autoencoder",
+        "polsweep.models.polyphase.networks:Autoencoder",
         tasks=("reconstruction",),
         results_version=1,
         space="polyphase",

@@ -28,7 +28,7 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, exact_shifts: bool)
     """
     reach = weight.shape[1] // 2
     if reach and len(weight) == 2 and x.numel() and cpu.serves(x) and cpu.serves(weight):
-        from polsweep.nn.cpu import fourier
+        from polsweep.nn.cpu.fourier import convolution as fourier
 
         return fourier.convolve(x, weight, bias, anchored=exact_shifts)
     weight = real_weight(weight)

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 from polsweep.models.baselines.options import BranchedOptions
 from polsweep.models.options import Inputs
-from polsweep.nn.dense import ComplexLinear, ComplexMlp
-from polsweep.nn.gates import SqueezeExcitation
-from polsweep.nn.volume import RectifiedConv3d, as_plane, as_volume
+from polsweep.nn.baselines.fully_connected import ComplexLinear, ComplexMlp
+from polsweep.nn.baselines.gates import SqueezeExcitation
+from polsweep.nn.baselines.volume import RectifiedConv3d, as_plane, as_volume
 
 _BRANCHES, _GATE_BLOCKS, _REDUCTION = 3, 3, 8
 

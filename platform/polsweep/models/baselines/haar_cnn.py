@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from polsweep.models.baselines.options import HaarCnnOptions
-from polsweep.models.baselines.raw import has_data, matrix_side
 from polsweep.models.options import Inputs
-from polsweep.nn.haar import haar_level
+from polsweep.models.raw_matrices import has_data, matrix_side
+from polsweep.nn.baselines.haar import haar_level
+from polsweep.nn.baselines.standardize import Standardize
 from polsweep.nn.norm import BatchNorm2d
 from polsweep.nn.parts import concatenate
-from polsweep.nn.standardize import Standardize
 from polsweep.polarimetry.log_features import POWER_FLOOR, log_features
 
 

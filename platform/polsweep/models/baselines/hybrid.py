@@ -4,10 +4,10 @@ from torch import Tensor, nn
 
 from polsweep.models.baselines.options import CvMsatvitOptions, HybridCvnetOptions
 from polsweep.models.options import Inputs
-from polsweep.nn.complex_vit import ComplexVit
-from polsweep.nn.dense import ComplexLinear
-from polsweep.nn.gates import CoordinateAttention
-from polsweep.nn.volume import RectifiedConv3d, as_plane, as_volume, join_maps
+from polsweep.nn.baselines.complex_vit import ComplexVit
+from polsweep.nn.baselines.fully_connected import ComplexLinear
+from polsweep.nn.baselines.gates import CoordinateAttention
+from polsweep.nn.baselines.volume import RectifiedConv3d, as_plane, as_volume, join_maps
 
 
 class HybridNetwork(nn.Module):

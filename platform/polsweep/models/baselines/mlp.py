@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from polsweep.models.baselines.options import MlpOptions
-from polsweep.models.baselines.raw import has_data, matrix_side
 from polsweep.models.options import Inputs
+from polsweep.models.raw_matrices import has_data, matrix_side
+from polsweep.nn.baselines.standardize import Standardize
 from polsweep.nn.parts import as_real_channels
-from polsweep.nn.standardize import Standardize
 from polsweep.polarimetry.log_features import POWER_FLOOR, log_features
 
 

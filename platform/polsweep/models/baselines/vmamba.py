@@ -4,9 +4,9 @@ from torch import Tensor, nn
 
 from polsweep.models.baselines.options import VmambaOptions
 from polsweep.models.options import Inputs
+from polsweep.nn.baselines.products import linear
+from polsweep.nn.baselines.scan import SelectiveScan
 from polsweep.nn.parts import as_real_channels
-from polsweep.nn.products import linear
-from polsweep.nn.scan import SelectiveScan
 
 
 class _ChannelsLastConv(nn.Conv2d):

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from polsweep.nn.cpu import in_parallel
-from polsweep.nn.cpu.fourier_kernels import multiply, panel_width
+from polsweep.nn.cpu.batched_product import multiply, panel_width
 from polsweep.nn.cpu.tracing import HAS_AVX512, LANES
 
 _TILE_ROWS = 96

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from polsweep.data.normalization import LogAmplitude
-from polsweep.models.polyphase_options import AutoencoderOptions
+from polsweep.models.polyphase.options import AutoencoderOptions
 from polsweep.polarimetry.coherent import cameron, krogager, pauli_amplitudes
 from polsweep.polarimetry.filters import boxcar
 from polsweep.polarimetry.h_a_alpha import h_a_alpha, zones

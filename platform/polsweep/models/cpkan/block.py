@@ -1,0 +1,43 @@
+"""The multi-branch block of CV-CPKAN."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from polsweep.models.cpkan.options import CpkanOptions
+from polsweep.nn import kan
+from polsweep.nn.kan import KanConv2d
+from polsweep.nn.norm import BatchNorm2d
+from polsweep.nn.parts import concatenate, from_parts, require_channels, to_parts
+
+MakeLayer = Callable[[int, int, tuple[int, int]], nn.Module]
+
+
+class MultiBranchBlock(nn.Module):
+    """Eq. 10: k×k, 1×1, k×1 and 1×k branches; a 1×1 layer mixes their outputs, raw and normalised."""
+
+    def __init__(self, in_channels: int, out_channels: int, options: CpkanOptions, make_layer: MakeLayer) -> None:
+        super().__init__()
+        k, width = options.kernel_size, options.expansion * in_channels
+        self.branches = nn.ModuleList(make_layer(in_channels, width, size) for size in [(k, k), (1, 1), (k, 1), (1, k)])
+        self.norm = BatchNorm2d(4 * width, options.domain == "complex")
+        self.mix = make_layer(8 * width, out_channels, (1, 1))
+
+    def forward(self, z: Tensor) -> Tensor:
+        # A hook on a layer must see that layer called, with inputs that the fused form never makes.
+        layers: list[Any] = [*self.branches, self.norm, self.mix]
+        if not isinstance(self.mix, KanConv2d) or any(map(_is_hooked, layers)):
+            raw = concatenate([branch(z) for branch in self.branches])
+            return self.mix(concatenate([raw, self.norm(raw)]))
+        require_channels([z], layers[0].in_channels, self.mix.is_complex)
+        x = to_parts(z.contiguous(memory_format=torch.channels_last))
+        raw = kan.convolve(x, [branch.functions() for branch in layers[:-2]], self.mix.grid)
+        rows = raw.flatten(0, 2).unflatten(1, self.norm.bias.shape)
+        mixed = kan.mix(rows, self.norm.matrix(rows), self.mix.functions(), self.mix.grid)
+        return from_parts(mixed.unflatten(0, raw.shape[:3]), self.mix.is_complex)
+
+
+def _is_hooked(layer: nn.Module) -> bool:
+    return any([layer._forward_pre_hooks, layer._forward_hooks, layer._backward_pre_hooks, layer._backward_hooks])

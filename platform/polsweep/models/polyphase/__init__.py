@@ -1,0 +1,1 @@
+"""The ResNet, UNet and autoencoder of "Shift-Equivariant Complex-Valued Convolutional Neural Networks"."""

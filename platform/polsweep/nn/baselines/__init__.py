@@ -1,0 +1,1 @@
+"""Layers that only the baselines in `polsweep.models.baselines` use."""

@@ -1,0 +1,1 @@
+"""Complex circular convolution by tiled DFTs. Start reading at `convolution`."""

@@ -1,0 +1,59 @@
+"""The samplers that have no weights, and the base class of all samplers."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from polsweep.nn.circular import crop, low_pass, wrap
+from polsweep.nn.parts import from_parts, to_parts
+from polsweep.nn.phases import Blend, Spread, as_phases
+
+
+class Sampler(nn.Module):
+    """Keeps one phase of each sample, or a blend. `smooth` adds a low-pass before halving and after doubling."""
+
+    def __init__(self, smooth: bool) -> None:
+        super().__init__()
+        self.smooth = smooth
+
+    def select(self, x: Tensor, is_complex: bool) -> Tensor:
+        """The (N, 4) weights for the phases of real (N, H, W, parts·C)."""
+        raise NotImplementedError
+
+    def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """`z` at half its resolution, and the (N, 4) weights that its phases got."""
+        x = low_pass(to_parts(z)) if self.smooth else to_parts(z)
+        x = wrap(x, (0, x.shape[1] % 2), (0, x.shape[2] % 2))
+        weights = self.select(x, z.is_complex()).to(x.dtype)
+        return from_parts(Blend.apply(x, weights), z.is_complex()), weights
+
+    def restore(self, z: Tensor, weights: Tensor, size: tuple[int, ...]) -> Tensor:
+        """Undo a halving that took an image of `size` (H, W) and gave these `weights`."""
+        x = Spread.apply(to_parts(z), weights)
+        x = low_pass(x, gain=4) if self.smooth else x
+        return from_parts(crop(x, *size), z.is_complex())
+
+
+class FixedSampler(Sampler):
+    """The baselines that ignore shifts: plain striding, or LPF if `smooth`. Both double by bilinear interpolation."""
+
+    def select(self, x: Tensor, is_complex: bool) -> Tensor:
+        return F.one_hot(torch.full((len(x),), 3 if self.smooth else 0, device=x.device), 4)
+
+    def restore(self, z: Tensor, weights: Tensor, size: tuple[int, ...]) -> Tensor:
+        x = F.interpolate(to_parts(z).permute(0, 3, 1, 2), scale_factor=2, mode="bilinear")
+        return from_parts(crop(x.permute(0, 2, 3, 1), *size), z.is_complex())
+
+
+def phase_energies(x: Tensor) -> Tensor:
+    """The float64 (N, 4) squared norms of the phases of real (N, H, W, channels)."""
+    # Pixels are summed in float64, so that their order, which a shift changes, cannot change a choice.
+    energy = torch.linalg.vector_norm(x.detach(), dim=3, keepdim=True).double().square()
+    return as_phases(energy).sum((3, 4, 5)).flatten(1)
+
+
+class AdaptiveSampler(Sampler):
+    """APS: the phase of largest L2 norm."""
+
+    def select(self, x: Tensor, is_complex: bool) -> Tensor:
+        return F.one_hot(phase_energies(x).argmax(1), 4)
