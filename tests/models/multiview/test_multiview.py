@@ -44,7 +44,7 @@ def test_features_are_those_of_the_pauli_and_the_co_polar_channels():
     coherences = torch.cat([pauli[:, 3:], pair[:, 2:]], 1)
     expected = torch.cat([pauli[:, :3].real, pair[:, :2].real, coherences.real, coherences.imag], 1)
     model = build(3)
-    torch.testing.assert_close(model.features.plain(model.planes(matrices[..., None, None])).flatten(1), expected)
+    torch.testing.assert_close(model.features.unwhitened(model.planes(matrices[..., None, None])).flatten(1), expected)
 
 
 def test_whitening_is_that_of_the_observed_pixels_with_data():
@@ -53,7 +53,7 @@ def test_whitening_is_that_of_the_observed_pixels_with_data():
     for part in (planes[:100], torch.zeros(9, 10), planes[100:]):
         model.features.observe(part)
     white = model.features(planes, model.features.whitening()).double()
-    covariance = torch.cov(model.features.plain(planes).double().T, correction=0)
+    covariance = torch.cov(model.features.unwhitened(planes).double().T, correction=0)
     assert white.mean(0).abs().max() < 1e-4
     expected = covariance @ torch.linalg.inv(covariance + 0.01 * torch.eye(13))
     torch.testing.assert_close(torch.cov(white.T, correction=0), expected, atol=1e-4, rtol=0)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from polsweep.nn.norm import sum_over_workers
-from polsweep.polarimetry.log_features import POWER_FLOOR
+from polsweep.polarimetry.log_features import POWER_FLOOR, log_powers_and_coherences, upper_triangle
 
 # Added to each variance before whitening, so that directions of pure rounding are not blown up.
 _RIDGE = 0.01
@@ -33,28 +33,23 @@ class Features(nn.Module):
         self.powers, self.count = powers, powers**2 + 4 * (powers == 3)
         self.register_buffer("moments", torch.zeros(self.count + 1, self.count + 1, dtype=torch.float64))
 
-    def plain(self, planes: Tensor) -> Tensor:
-        """(N, P + 1, ...) planes, ordered as by `as_real_channels`, to (N, count, ...) features.
-
-        Unlike `log_features`, it adds HH and VV, and clips a coherence's parts one by one.
-        """
-        side, pairs = self.powers, self.powers * (self.powers - 1) // 2
-        powers, real, imag, _ = planes.split([side, pairs, pairs, 1], 1)
-        first, second = [0, 0, 1][:pairs], [1, 2, 2][:pairs]
-        if side == 3:
+    def unwhitened(self, planes: Tensor) -> Tensor:
+        """Map (N, P + 1, ...) planes, ordered as by `as_real_channels`, to (N, count, ...) log features."""
+        pairs = upper_triangle(self.powers)
+        powers, real, imag, _ = planes.split([self.powers, len(pairs), len(pairs), 1], 1)
+        if self.powers == 3:
+            # HH and VV, and their cross product, follow from T11, T22 and T12.
             t11, t22 = powers[:, :1], powers[:, 1:2]
             mean = (t11 + t22) / 2
             powers = torch.cat([powers, mean + real[:, :1], mean - real[:, :1]], 1)
             real, imag = torch.cat([real, (t11 - t22) / 2], 1), torch.cat([imag, -imag[:, :1]], 1)
-            first, second = [*first, 3], [*second, 4]
-        powers = powers.clamp(min=POWER_FLOOR)
-        scales = (powers[:, first] * powers[:, second]).rsqrt()
-        return torch.cat([powers.log(), (real * scales).clamp(-1, 1), (imag * scales).clamp(-1, 1)], 1)
+            pairs.append((3, 4))
+        return torch.cat(log_powers_and_coherences(powers, real, imag, pairs, POWER_FLOOR, axis=1, clip="each part"), 1)
 
     @torch.no_grad()
     def observe(self, planes: Tensor) -> None:
         """Add (N, P + 1) planes to the statistics."""
-        rows = F.pad(self.plain(planes).double(), (0, 1), value=1) * planes[:, -1:]
+        rows = F.pad(self.unwhitened(planes).double(), (0, 1), value=1) * planes[:, -1:]
         self.moments += sum_over_workers(rows.T @ rows)
 
     def whitening(self) -> Tensor:
@@ -68,5 +63,5 @@ class Features(nn.Module):
 
     def forward(self, planes: Tensor, whitening: Tensor) -> Tensor:
         """(N, P + 1, ...) planes to (N, ..., count) features, which are 0 where there is no data."""
-        features = F.linear(self.plain(planes).movedim(1, -1), whitening[:, :-1], whitening[:, -1])
+        features = F.linear(self.unwhitened(planes).movedim(1, -1), whitening[:, :-1], whitening[:, -1])
         return features * planes[:, -1, ..., None].sign()
