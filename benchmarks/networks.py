@@ -1,11 +1,10 @@
 """Every model, CV-CPKAN's shapes and the projections, on one thread."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import partial
 from itertools import product
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -14,15 +13,12 @@ from benchmarks.measure import Bench, Cost, cost_of
 from polsweep import create_model
 from polsweep.config.settings import with_defaults
 from polsweep.models.registry import MODELS
+from polsweep.nn.backends import formulas_only
 from polsweep.nn.baselines.products import linear
 from polsweep.training.loop import adamw
 from polsweep.training.probes import flops
 
 _FORMULAS = "torch formulas"
-
-
-def _without_kernels() -> AbstractContextManager[Any]:
-    return patch("polsweep.nn.cpu._HAS_NUMBA", False)
 
 
 def _inputs(bench: Bench, *shape: int) -> Tensor:
@@ -98,7 +94,7 @@ def models(bench: Bench) -> None:
             continue
         z, (peer_name, peer, goal) = _inputs(bench, batch, channels, size, size), _peer(name, model)
         ours = _costs(model, z)
-        with _without_kernels() if peer_name == _FORMULAS else nullcontext():
+        with formulas_only() if peer_name == _FORMULAS else nullcontext():
             theirs = _costs(peer, z, is_ours=False)
         for kind, passes, own, other in zip(("train", "eval"), (3, 1), ours, theirs, strict=True):
             share = passes * flops(model, z) * batch / own.seconds / peak
@@ -142,5 +138,5 @@ def projections(bench: Bench) -> None:
             projection.combine(projection.pooled(z)).sum().backward()
 
         ours = cost_of(step, bench.device)
-        with _without_kernels():
+        with formulas_only():
             bench.say(f"{name:9} forward and backward {ours.beside(_FORMULAS, cost_of(step, bench.device))}")

@@ -2,6 +2,7 @@ import multiprocessing
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -33,10 +34,12 @@ def real_data():
 
 
 @pytest.fixture(params=["kernels", "formula"])
-def both_paths(request, monkeypatch):
+def both_paths(request):
     """Runs a test on the CPU kernels, and on the torch formulas that serve GPUs and machines without Numba."""
-    if request.param == "formula":
-        monkeypatch.setattr("polsweep.nn.cpu._HAS_NUMBA", False)
+    from polsweep.nn.backends import formulas_only
+
+    with formulas_only() if request.param == "formula" else nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")

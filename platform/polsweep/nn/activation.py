@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from polsweep.nn import cpu
+from polsweep.nn.backends import operation
 from polsweep.nn.norm import Affine, FullGainBatchNorm2d
 from polsweep.nn.parts import from_parts, to_parts
 
@@ -11,15 +11,12 @@ from polsweep.nn.parts import from_parts, to_parts
 SMALLEST_MODULUS = 1e-6
 
 
+@operation
 def rectify(x: Tensor, matrix: Tensor | None, offset: Tensor | None, residual: Tensor | None) -> Tensor:
     """activation(matrix·[x, 1]) + residual, for real (rows, C, P) tensors and a (C, P, P + 1) matrix.
 
     The activation is modReLU with the scalar `offset`, or ReLU if there is none.
     """
-    if offset is not None and cpu.serves(x) and (residual is None or cpu.serves(residual)):
-        from polsweep.nn.cpu import activation
-
-        return activation.rectify(x, matrix, offset, residual, SMALLEST_MODULUS**2)
     y = x if matrix is None else Affine.apply(x, matrix)
     if offset is None:
         y = y.relu()

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from polsweep.nn import cpu
+from polsweep.nn.backends import operation
 from polsweep.nn.parts import real_weight
 
 
@@ -21,38 +21,29 @@ def crop(x: Tensor, height: int, width: int) -> Tensor:
     return x if x.shape[1:3] == (height, width) else x[:, :height, :width]
 
 
+@operation
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, exact_shifts: bool) -> Tensor:
     """Correlate (N, H, W, parts·C) with a (parts, side, side, C, outputs) `weight` of odd side.
 
     `exact_shifts` asks that even the rounding errors shift with the input, as those of a direct sum do.
     """
     reach = weight.shape[1] // 2
-    if reach and len(weight) == 2 and x.numel() and cpu.serves(x) and cpu.serves(weight):
-        from polsweep.nn.cpu.fourier import convolution as fourier
-
-        return fourier.convolve(x, weight, bias, anchored=exact_shifts)
     weight = real_weight(weight)
     if reach == 0:
-        return _linear(x, weight[0, 0], bias)
+        return pointwise(x, weight[0, 0], bias)
     padded = wrap(x, (reach, reach), (reach, reach)).permute(0, 3, 1, 2)
     return F.conv2d(padded, weight.permute(3, 2, 0, 1), bias).permute(0, 2, 3, 1)
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if bias is None and cpu.serves(x) and cpu.serves(weight):
-        from polsweep.nn.cpu import linear
-
-        if linear.suits(rows := x.flatten(0, 2), weight):
-            return linear.Linear.apply(rows.contiguous(), weight).unflatten(0, x.shape[:3])
+@operation
+def pointwise(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Multiply each pixel of (N, H, W, inputs) by a real (inputs, outputs) `weight`, and add the `bias`."""
     return F.linear(x, weight.T, bias)
 
 
+@operation
 def low_pass(x: Tensor, gain: float = 1.0) -> Tensor:
     """Filter each channel by [1, 2, 1]⊗[1, 2, 1], scaled so that a constant is multiplied by `gain`."""
-    if cpu.serves(x):
-        from polsweep.nn.cpu.low_pass import LowPass
-
-        return LowPass.apply(x, gain)
     for axis in (1, 2):
         x = torch.add(x.roll(1, axis) + x.roll(-1, axis), x, alpha=2)
     return x * (gain / 16)

@@ -11,28 +11,22 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from polsweep.nn import cpu
+from polsweep.nn.backends import operation
 from polsweep.nn.parts import from_parts, to_parts
 
 _FLAT = 1e-10  # a variance that is only rounding noise, relative to the squared mean
 
 
-def moments(a: Tensor, b: Tensor) -> Tensor:
+@operation
+def moments(x: Tensor, other: Tensor) -> Tensor:
     """Σ a·[b, 1]ᵀ over rows: two real (rows, C, P) tensors to float64 (C, P, P + 1)."""
-    if cpu.serves(a) and cpu.serves(b):
-        from polsweep.nn.cpu import norm
-
-        return norm.moments(a, b)
-    left, right = a.double(), b.double()
+    left, right = x.double(), other.double()
     return torch.stack([*((left * part[..., None]).sum(0) for part in right.unbind(2)), left.sum(0)], dim=2)
 
 
+@operation
 def affine(x: Tensor, matrix: Tensor) -> Tensor:
     """matrix·[x, 1] for each row and channel: real (rows, C, P) and (C, P, P + 1) to (rows, C, P)."""
-    if cpu.serves(x):
-        from polsweep.nn.cpu import norm
-
-        return norm.affine(x, matrix)
     *columns, y = matrix.to(x.dtype).unbind(2)
     for column, part in zip(columns, x.unbind(2), strict=True):
         y = torch.addcmul(y, column, part[..., None])

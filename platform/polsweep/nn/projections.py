@@ -8,10 +8,43 @@ import math
 from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from polsweep.nn import cpu
+from polsweep.nn.backends import operation
 from polsweep.nn.parts import to_parts
+
+
+@operation
+def modulus(x: Tensor) -> Tensor:
+    """Map real (..., 2) parts to their (..., 1) modulus."""
+    real, imag = x.split(1, dim=-1)
+    return torch.addcmul(real * real, imag, imag).clamp(min=torch.finfo(x.dtype).tiny).sqrt()
+
+
+@operation
+def polynomial(x: Tensor, weight: Tensor, order: int) -> Tensor:
+    """Map real (..., 2) parts to the (..., 1) values of a polynomial. `PolyDec` gives the order of its `weight`."""
+    a, b = (part.contiguous() for part in x.split(1, dim=-1))
+    rows = weight.split(list(range(order + 1, 0, -1)))
+    return _horner([_horner(list(row.unbind()), b) for row in rows], a)
+
+
+def _horner(coefficients: list[Tensor], x: Tensor) -> Tensor:
+    *lower, result = coefficients
+    for coefficient in reversed(lower):
+        result = torch.addcmul(coefficient, result, x)
+    return result
+
+
+@operation
+def perceptron(x: Tensor, parameters: list[Tensor]) -> Tensor:
+    """Map real (..., 2) parts to (..., 1) by a ReLU network. `parameters` has each layer's weight, then its bias."""
+    first, *others = zip(parameters[::2], parameters[1::2], strict=True)
+    y = F.linear(x.flatten(0, -2), *first)
+    for weight, bias in others:
+        y = F.linear(y.relu_(), weight, bias)
+    return y.view(*x.shape[:-1], 1)
 
 
 class Projection(nn.Module):
@@ -51,12 +84,7 @@ class Norm(Projection):
     """The modulus, whose gradient at zero is zero."""
 
     def values(self, x: Tensor) -> Tensor:
-        if cpu.serves(x):
-            from polsweep.nn.cpu import projections
-
-            return projections.modulus(x)
-        real, imag = x.split(1, dim=-1)
-        return torch.addcmul(real * real, imag, imag).clamp(min=torch.finfo(x.dtype).tiny).sqrt()
+        return modulus(x)
 
 
 class PolyDec(Projection):
@@ -74,20 +102,7 @@ class PolyDec(Projection):
         self.weight = nn.Parameter(torch.empty(len(degrees)).uniform_(-0.5, 0.5) * damping)
 
     def values(self, x: Tensor) -> Tensor:
-        if cpu.serves(x):
-            from polsweep.nn.cpu import projections
-
-            return projections.polynomial(x, self.weight, self.order)
-        a, b = (part.contiguous() for part in x.split(1, dim=-1))
-        rows = self.weight.split(list(range(self.order + 1, 0, -1)))
-        return _horner([_horner(list(row.unbind()), b) for row in rows], a)
-
-
-def _horner(coefficients: list[Tensor], x: Tensor) -> Tensor:
-    *lower, result = coefficients
-    for coefficient in reversed(lower):
-        result = torch.addcmul(coefficient, result, x)
-    return result
+        return polynomial(x, self.weight, self.order)
 
 
 class Mlp(Projection):
@@ -98,15 +113,7 @@ class Mlp(Projection):
         self.layers = nn.ModuleList(nn.Linear(*step) for step in pairwise([2, *sizes, 1]))
 
     def values(self, x: Tensor) -> Tensor:
-        if cpu.serves(x):
-            from polsweep.nn.cpu import projections
-
-            return projections.perceptron(x, list(self.layers.parameters()))
-        first, *others = self.layers
-        y = first(x.flatten(0, -2))
-        for layer in others:
-            y = layer(y.relu_())
-        return y.view(*x.shape[:-1], 1)
+        return perceptron(x, list(self.layers.parameters()))
 
 
 class MeanSoftmax(Projection):

@@ -1,14 +1,12 @@
 """The uniform cubic B-spline grid of a KAN edge, and the KAN convolution as a torch formula."""
 
-import shutil
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from importlib.util import find_spec
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from polsweep.nn.backends import operation
 
 
 @dataclass(frozen=True)
@@ -34,24 +32,22 @@ class Grid:
     def coefficients(self) -> int:
         return self.size + 3
 
+    def centres(self, like: Tensor) -> Tensor:
+        """Return the (coefficients,) positions of the splines' peaks, with the dtype and device of `like`."""
+        knots = torch.arange(2, self.coefficients + 2, dtype=like.dtype, device=like.device)
+        return self.first_knot + self.spacing * knots
 
-def _features(x: Tensor, centres: Tensor) -> Tensor:
+
+def features_around(x: Tensor, centres: Tensor) -> Tensor:
     distance = (x.unsqueeze(-1) - centres).abs() / (centres[1] - centres[0])
     splines = (F.relu(2 - distance) ** 3 - 4 * F.relu(1 - distance) ** 3) / 6
     return torch.cat([F.silu(x).unsqueeze(-1), splines], dim=-1)
 
 
-@cache
-def _features_on(device_type: str) -> Callable[[Tensor, Tensor], Tensor]:
-    # Triton builds its launchers with the machine's C compiler. One shape-generic kernel serves every layer.
-    fused = device_type == "cuda" and find_spec("triton") and (shutil.which("gcc") or shutil.which("clang"))
-    return torch.compile(_features, dynamic=True) if fused else _features
-
-
+@operation
 def features(x: Tensor, grid: Grid) -> Tensor:
-    """Real `x` (...) to (..., 1 + grid.coefficients): its SiLU, then each B-spline in closed form (Eq. 2)."""
-    centres = grid.first_knot + grid.spacing * torch.arange(2, grid.coefficients + 2, dtype=x.dtype, device=x.device)
-    return _features_on(x.device.type)(x.flatten(), centres).view(*x.shape, 1 + grid.coefficients)
+    """x"""
+    return features_around(x.flatten(), grid.centres(like=x)).view(*x.shape, 1 + grid.coefficients)
 
 
 def kan_conv2d(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:

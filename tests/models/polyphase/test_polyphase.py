@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from contextlib import nullcontext
 from itertools import cycle
 
 import pytest
@@ -12,6 +13,7 @@ from polsweep.errors import InputError
 from polsweep.models.counting import paper_parameters, real_parameters
 from polsweep.models.polyphase.options import AutoencoderOptions, PolyphaseOptions
 from polsweep.models.registry import MODELS
+from polsweep.nn.backends import formulas_only
 from polsweep.nn.polyphase import set_temperature
 
 NETWORKS = ["resnet", "unet", "autoencoder"]
@@ -68,7 +70,7 @@ def test_real_twins_have_the_same_widths_or_the_same_size(name, width, tolerance
 
 @every_network
 @every_variant
-def test_outputs_and_gradients_match_the_reference(monkeypatch, name, options):
+def test_outputs_and_gradients_match_the_reference(name, options):
     sizes = {"width": 4, "depth": 2}
     model, used = build(name, **sizes, **options), MODELS[name].options(**sizes, **options).used()
     set_temperature(model, 0.7)
@@ -88,9 +90,9 @@ def test_outputs_and_gradients_match_the_reference(monkeypatch, name, options):
     for training in (True, False):
         model.train(training)
         ours = []
-        for kernels in (True, False):
-            monkeypatch.setattr("polsweep.nn.cpu._HAS_NUMBA", kernels)
-            ours.append(results(lambda z: model(z) if name == "autoencoder" else model(z).softmax(1)))
+        for path in (nullcontext, formulas_only):
+            with path():
+                ours.append(results(lambda z: model(z) if name == "autoencoder" else model(z).softmax(1)))
         truths = results(lambda z: reference.network(name, model, z, used))
         for values in ours:
             output, *gradients = map(reference.error, values, truths)

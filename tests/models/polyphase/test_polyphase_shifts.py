@@ -68,12 +68,12 @@ def consistency(model, z):
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "kernels"),
-    [*product(NETWORKS, EQUIVARIANT, [True]), *zip(cycle(NETWORKS), EQUIVARIANT[:6], repeat(False))],
+    ("name", "options", "both_paths"),
+    [*product(NETWORKS, EQUIVARIANT, ["kernels"]), *zip(cycle(NETWORKS), EQUIVARIANT[:6], repeat("formula"))],
+    indirect=["both_paths"],
     ids=str,
 )
-def test_polyphase_sampling_is_consistent_before_and_after_training(monkeypatch, tiles, name, options, kernels):
-    monkeypatch.setattr("polsweep.nn.cpu._HAS_NUMBA", kernels)
+def test_polyphase_sampling_is_consistent_before_and_after_training(tiles, name, options, both_paths):
     model = build(name, tiles[name], options)
     before = consistency(model, tiles[name])
     losses = train(model, tiles[name])

@@ -17,6 +17,8 @@ from polsweep.nn.parts import from_parts, to_parts
 from polsweep.nn.spline import Grid
 from torch_threads import on_threads
 
+WITHOUT_TOOLS = {"PATH": "", "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+
 
 def layer_with_strong_splines(*args):
     layer = KanConv2d(*args)
@@ -140,7 +142,7 @@ import polsweep, torch
 model = polsweep.create_model("cv-cpkan", in_channels=6, num_classes=3, patch_size=4)
 model(torch.randn(2, 6, 4, 4, dtype=torch.complex64)).abs().sum().backward()
 """
-    subprocess.run([sys.executable, "-c", script], check=True, env={"PATH": ""})
+    subprocess.run([sys.executable, "-c", script], check=True, env=WITHOUT_TOOLS)
 
 
 def test_kernels_need_no_compiler(tmp_path):
@@ -148,9 +150,10 @@ def test_kernels_need_no_compiler(tmp_path):
 import sys, torch
 from polsweep.nn.kan import Grid, KanConv2d
 KanConv2d(1, 2, (1, 1), Grid())(torch.randn(1, 1, 2, 2, dtype=torch.complex64))
-assert "polsweep.nn.cpu.kan" in sys.modules
+assert "numba" in sys.modules
 """
-    subprocess.run([sys.executable, "-c", script], check=True, env={"PATH": "", "NUMBA_CACHE_DIR": str(tmp_path)})
+    subprocess.run([sys.executable, "-c", script], check=True, env=WITHOUT_TOOLS | {"NUMBA_CACHE_DIR": str(tmp_path)})
+    assert list(tmp_path.rglob("convolve_*.nbc"))
 
 
 @pytest.mark.slow
@@ -162,9 +165,9 @@ def test_the_kernels_for_processors_without_avx512(tmp_path):
 
 @pytest.mark.slow
 def test_the_compiled_formula_that_gpus_use(monkeypatch):
-    compiled = torch.compile(spline._features, dynamic=True)
-    monkeypatch.setattr(spline, "_features_on", lambda _: compiled)
-    monkeypatch.setattr("polsweep.nn.cpu._HAS_NUMBA", False)
+    from polsweep.nn.cuda.kernels import KERNELS
+
+    monkeypatch.setattr("polsweep.nn.backends.kernels_for", lambda _: KERNELS)
     for size in (3, 7):
         layer = layer_with_strong_splines(3, 4, (3, 3), Grid(size))
         z = torch.randn(2, 3, size, 5, dtype=torch.complex64)

@@ -7,7 +7,6 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from importlib.util import find_spec
 from itertools import pairwise
 from typing import TypeVar
 
@@ -15,14 +14,6 @@ import torch
 from torch import Tensor
 
 Result = TypeVar("Result")
-
-# A bare GPU image has torch and numpy alone.
-_HAS_NUMBA = find_spec("numba") is not None
-
-
-def serves(tensor: Tensor) -> bool:
-    """Whether these kernels can take `tensor`; the layers' torch formulas take all others."""
-    return _HAS_NUMBA and tensor.is_cpu and tensor.dtype == torch.float32 and not torch.compiler.is_compiling()
 
 
 def flat(tensor: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from polsweep.nn.activation import SMALLEST_MODULUS
 from polsweep.nn.cpu import in_parallel, padded
 from polsweep.nn.cpu.tracing import LANES, Pointer, Value, kernel, loop, spans, when, zero_unless_above, zeros
 
@@ -108,7 +109,8 @@ class _Rectify(torch.autograd.Function):
         )
 
 
-def rectify(x: Tensor, matrix: Tensor | None, offset: Tensor, residual: Tensor | None, floor: float) -> Tensor:
-    """`polsweep.nn.activation.rectify` for two parts. A squared modulus up to `floor` counts as zero."""
-    matrix = torch.eye(2, 3).expand(x.shape[1], 2, 3) if matrix is None else matrix
-    return _Rectify.apply(x, matrix, offset, residual, floor)
+def rectify(x: Tensor, matrix: Tensor | None, offset: Tensor, residual: Tensor | None) -> Tensor:
+    """Compute `polsweep.nn.activation.rectify` for complex values."""
+    if matrix is None:
+        matrix = torch.eye(2, 3).expand(x.shape[1], 2, 3)
+    return _Rectify.apply(x, matrix, offset, residual, SMALLEST_MODULUS**2)

@@ -8,14 +8,8 @@ from torch.autograd.function import once_differentiable
 
 from polsweep.nn.cpu import in_parallel
 from polsweep.nn.cpu.batched_product import multiply, panel_width
-from polsweep.nn.cpu.tracing import HAS_AVX512, LANES
 
 _TILE_ROWS = 96
-
-
-def suits(x: Tensor, weight: Tensor) -> bool:
-    """Whether `Linear` takes (rows, inputs) `x` and an (inputs, outputs) `weight`, and is worth it."""
-    return HAS_AVX512 and len(x) % 2 == 0 and all(side % LANES == 0 for side in weight.shape)
 
 
 def _tiles(start: int, stop: int) -> list[tuple[int, int, int]]:
@@ -38,7 +32,7 @@ def _product(x: Tensor, weight: Tensor) -> Tensor:
     return y
 
 
-class Linear(torch.autograd.Function):
+class _Linear(torch.autograd.Function):
     """x·weight, for a contiguous `x`."""
 
     @staticmethod
@@ -62,3 +56,8 @@ class Linear(torch.autograd.Function):
 
         first, *others = in_parallel(work, len(x) // 2)
         return _product(slopes, weight.T) if ctx.needs_input_grad[0] else None, sum(others, first)
+
+
+def pointwise(x: Tensor, weight: Tensor, bias: None) -> Tensor:
+    """Compute `polsweep.nn.circular.pointwise` for an even number of pixels, and whole vectors of channels."""
+    return _Linear.apply(x.flatten(0, 2).contiguous(), weight).unflatten(0, x.shape[:3])

@@ -30,8 +30,8 @@ def _filter(x: Pointer, y: Pointer, line: Pointer, height: Value, length: Value,
                 y.store(offsets[1] + i, _weighted(*(line.load(i + n * channels) for n in range(3))) * scale, length - i)
 
 
-class LowPass(torch.autograd.Function):
-    """`polsweep.nn.circular.low_pass`. The filter is symmetric, so it is its own gradient."""
+class _LowPass(torch.autograd.Function):
+    """The filter is symmetric, so it is its own gradient."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, gain: float) -> Tensor:
@@ -47,4 +47,9 @@ class LowPass(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return LowPass.apply(gradient, ctx.gain), None
+        return _LowPass.apply(gradient, ctx.gain), None
+
+
+def low_pass(x: Tensor, gain: float = 1.0) -> Tensor:
+    """Compute `polsweep.nn.circular.low_pass`."""
+    return _LowPass.apply(x, gain)

@@ -48,9 +48,10 @@ def _side_by_side(rows: int, columns: int) -> int:
     return math.gcd(rows, LANES // math.gcd(columns, LANES))
 
 
-def moments(a: Tensor, b: Tensor) -> Tensor:
+def moments(x: Tensor, other: Tensor) -> Tensor:
     """`polsweep.nn.norm.moments`."""
-    (rows, channels, parts), left, right = a.shape, a.contiguous(), b.contiguous()
+    rows, channels, parts = x.shape
+    left, right = x.contiguous(), other.contiguous()
     joined = _side_by_side(rows, channels * parts)
     columns = joined * channels * parts
 

@@ -1,47 +1,81 @@
-"""Real and complex KAN layers (CV-CPKAN, doi 10.3390/rs18020330, Eqs. 1–7)."""
+"""The two computations of KAN layers, as functions of real tensors whose parts alternate (see `polsweep.nn.parts`).
+
+P is the number of parts: two for a complex layer, and one for a real one. A layer's `functions` are what
+`KanConv2d.functions` returns: (P, kernel height, kernel width, inputs, terms, outputs).
+"""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from polsweep.nn import cpu, spline
+from polsweep.nn import spline
+from polsweep.nn.backends import operation
 from polsweep.nn.norm import Affine
 from polsweep.nn.parts import real_weight
 from polsweep.nn.spline import Grid
 
-# The mixing kernels compute every spline. On finer grids it is faster to look up the four active ones.
-_FINEST_MIXED_GRID = 16
-
 
 def convolve(x: Tensor, branches: Sequence[Tensor], grid: Grid) -> Tensor:
-    """KAN convolutions of one input, side by side: real (N, H, W, C·P) to (N, H, W, branches·outputs·P).
+    """Apply several KAN convolutions to one input, and join their outputs along the channels.
 
-    Each branch is a layer's `functions`. They have P parts, C inputs and the same number of outputs.
+    Args:
+        x: Real (N, H, W, C·P).
+        branches: The `functions` of each layer. All have P parts, C inputs and the same number of outputs.
+        grid: The grid that the layers share.
+
+    Returns:
+        Real (N, H, W, branches·outputs·P).
+
+    Example:
+        >>> from polsweep.nn.kan import KanConv2d
+        >>> branches = [KanConv2d(3, 4, size, Grid()).functions() for size in [(3, 3), (1, 1)]]
+        >>> convolve(torch.randn(1, 8, 8, 3 * 2), branches, Grid()).shape
+        torch.Size([1, 8, 8, 16])
     """
     parts, *_, outputs = branches[0].shape
     for branch in branches:
-        _require_fit(branch, (parts, x.shape[3] / parts, 1 + grid.coefficients, outputs))
-    if all(map(cpu.serves, [x, *branches])):
-        from polsweep.nn.cpu.kan import convolution as kan
-
-        return kan.convolve(x, branches, grid)
-    return torch.cat([spline.kan_conv2d(x, real_weight(branch), grid) for branch in branches], dim=3)
+        _require_shape(branch, (parts, x.shape[3] / parts, 1 + grid.coefficients, outputs))
+    return unchecked_convolve(x, branches, grid)
 
 
 def mix(x: Tensor, matrix: Tensor, functions: Tensor, grid: Grid) -> Tensor:
-    """A 1×1 layer of 2C inputs, x and then matrix·[x, 1]: real (rows, C, P) and (C, P, P + 1) to (rows, outputs·P)."""
+    """Apply a 1×1 KAN layer to `x` and to an affine image of `x`, such as its batch norm.
+
+    Args:
+        x: Real (rows, C, P).
+        matrix: Real (C, P, P + 1). The layer's inputs are the C channels of x, then those of matrix·[x, 1].
+        functions: Those of a 1×1 layer with 2C inputs.
+        grid: The layer's grid.
+
+    Returns:
+        Real (rows, outputs·P).
+
+    Example:
+        >>> from polsweep.nn.kan import KanConv2d
+        >>> functions = KanConv2d(2 * 3, 5, (1, 1), Grid()).functions()
+        >>> mix(torch.randn(7, 3, 2), torch.randn(3, 2, 3), functions, Grid()).shape
+        torch.Size([7, 10])
+    """
     _, channels, parts = x.shape
-    _require_fit(functions, (parts, 2 * channels, 1 + grid.coefficients, functions.shape[-1]))
-    if cpu.serves(x) and cpu.serves(functions) and grid.size <= _FINEST_MIXED_GRID:
-        from polsweep.nn.cpu.kan import mixing as mix
+    _require_shape(functions, (parts, 2 * channels, 1 + grid.coefficients, functions.shape[-1]))
+    return unchecked_mix(x, matrix, functions, grid)
 
-        return mix.mix(x, matrix.expand(channels, parts, parts + 1), functions, grid)
+
+@operation
+def unchecked_convolve(x: Tensor, branches: Sequence[Tensor], grid: Grid) -> Tensor:
+    """Compute `convolve` for shapes that are known to fit."""
+    return torch.cat([spline.kan_conv2d(x, real_weight(branch), grid) for branch in branches], dim=3)
+
+
+@operation
+def unchecked_mix(x: Tensor, matrix: Tensor, functions: Tensor, grid: Grid) -> Tensor:
+    """Compute `mix` for shapes that are known to fit."""
     both = torch.cat([x, Affine.apply(x, matrix)], dim=1)
-    return convolve(both.flatten(1)[:, None, None], [functions], grid)[:, 0, 0]
+    return unchecked_convolve(both.flatten(1)[:, None, None], [functions], grid)[:, 0, 0]
 
 
-def _require_fit(functions: Tensor, expected: tuple[float, ...]) -> None:
-    # The CPU kernels index without checks, so nothing of another shape may reach them.
+def _require_shape(functions: Tensor, expected: tuple[float, ...]) -> None:
+    # Kernels index without checks, so nothing of another shape may reach them.
     if (len(functions), *functions.shape[3:]) != expected:
         raise ValueError(f"expected (parts, inputs, terms, outputs) of {expected}, got {tuple(functions.shape)}")

@@ -167,14 +167,14 @@ def _roll_each(x: Tensor, origins: tuple[Tensor, Tensor], direction: int) -> Ten
     return x.flatten(0, 2).index_select(0, pixels.flatten()).view(x.shape)
 
 
-def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, anchored: bool) -> Tensor:
+def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, exact_shifts: bool) -> Tensor:
     """`polsweep.nn.circular.convolve` for a complex weight and at least one image.
 
-    Rounding depends on where the tiles lie. If `anchored`, they start at each image's strongest pixel, and so move
-    with the image: a circular shift of the input then shifts the output bit for bit.
+    Rounding depends on where the tiles lie. With `exact_shifts` they start at each image's strongest pixel, and so
+    move with the image: a circular shift of the input then shifts the output bit for bit.
     """
     _, height, width, _ = x.shape
-    if anchored:
+    if exact_shifts:
         peaks = torch.linalg.vector_norm(x.detach(), dim=3).flatten(1).argmax(1)
         origins = (peaks // width, peaks % width)
         return _roll_each(convolve(_roll_each(x, origins, 1), weight, bias, False), origins, -1)

@@ -66,4 +66,6 @@ class _Mix(torch.autograd.Function):
 
 def mix(x: Tensor, matrix: Tensor, functions: Tensor, grid: Grid) -> Tensor:
     """`polsweep.nn.kan.mix` on the CPU kernels."""
+    _, channels, parts = x.shape
+    matrix = matrix.expand(channels, parts, parts + 1)
     return _Mix.apply(x.contiguous(), matrix, functions.flatten(1, 3), grid)
