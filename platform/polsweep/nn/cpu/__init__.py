@@ -1,6 +1,7 @@
-"""Numba kernels for float32 tensors on the CPU. They need no compiler on the machine.
+"""The back end for float32 tensors on the CPU. Its kernels need Numba, and no C compiler. See docs/kernels.md.
 
-Importing this package is free: Numba loads with the kernel modules, once `serves` has said yes.
+`kernels` lists the operations that have a kernel, and `tracing` is the language that the kernels are written in.
+This module has the helpers with which they prepare tensors and share work among threads.
 """
 
 import os
@@ -17,12 +18,12 @@ Result = TypeVar("Result")
 
 
 def flat(tensor: Tensor) -> Tensor:
-    """The elements in order. It shares the memory of a contiguous tensor, and copies any other."""
+    """Return the elements in order. The result shares the memory of a contiguous tensor, and is a copy of any other."""
     return tensor.detach().contiguous().view(-1)
 
 
 def padded(tensor: Tensor, multiple: int) -> Tensor:
-    """`flat`, with zeros after it if its length is no multiple of `multiple`."""
+    """Return `flat(tensor)`, with zeros after it if its length is no multiple of `multiple`."""
     missing = -tensor.numel() % multiple
     return torch.nn.functional.pad(flat(tensor), (0, missing)) if missing else flat(tensor)
 

@@ -14,11 +14,11 @@ from polsweep.nn.cpu import in_parallel, padded
 from polsweep.nn.cpu.tracing import LANES, Pointer, Value, kernel, loop, spans, when, zero_unless_above, zeros
 
 # The kernels take this many rows through one group of channels at a time. Sums over them then join float64 totals.
-_RUN = 16
+_TILE_ROWS = 16
 
 
 def _evaluate(real: Value, imag: Value, matrix: list[Value], offset: Value, floor: Value) -> tuple[Value, ...]:
-    """Both parts of the mapped value u, then 1/|u|, and the factor ReLU(1 + offset/|u|)."""
+    """Return both parts of the mapped value u, then 1/|u|, and the factor ReLU(1 + offset/|u|)."""
     a = matrix[0] * real + (matrix[1] * imag + matrix[2])
     b = matrix[3] * real + (matrix[4] * imag + matrix[5])
     power = a * a + b * b
@@ -27,20 +27,23 @@ def _evaluate(real: Value, imag: Value, matrix: list[Value], offset: Value, floo
     return a, b, inverse, zero_unless_above(zero_unless_above(scale, scale, 0), power, floor)
 
 
-def _runs(
+def _tiles(
     table: Pointer, groups: Value, start: Value, stop: Value
 ) -> Iterator[tuple[Value, list[Value], Iterator[Value]]]:
-    """For each run and group of channels: the group, its entries of a (groups, 6, LANES) table, and its places."""
-    for first, last in spans(stop, _RUN, start):
+    """For each tile of rows and group of channels, yield the group, its matrix entries and the offsets of its values.
+
+    The entries come from a (groups, 6, LANES) `table`.
+    """
+    for first, last in spans(stop, _TILE_ROWS, start):
         for group in loop(0, groups):
-            places = (2 * LANES * (row * groups + group) for row in loop(first, last))
-            yield group, [table.load((6 * group + n) * LANES) for n in range(6)], places
+            offsets = (2 * LANES * (row * groups + group) for row in loop(first, last))
+            yield group, [table.load((6 * group + n) * LANES) for n in range(6)], offsets
 
 
 @kernel
 def _forward(x: Pointer, y: Pointer, residual: Pointer, adds: Value, offset: Value, floor: Value, *rows: Any) -> None:
-    for _, matrix, places in _runs(*rows):
-        for here in places:
+    for _, matrix, offsets in _tiles(*rows):
+        for here in offsets:
             real, imag = x.load_parts(here, 2)
             a, b, _, scale = _evaluate(real, imag, matrix, offset, floor)
             y.store_parts(here, [a * scale, b * scale])
@@ -54,15 +57,15 @@ def _backward(
     x: Pointer, y_gradient: Pointer, x_gradient: Pointer, totals: Pointer, offset: Value, floor: Value, *rows: Any
 ) -> None:
     """`totals` (groups, 7, LANES) receives the gradients of the six matrix entries, then that of the offset."""
-    for group, matrix, places in _runs(*rows):
+    for group, matrix, offsets in _tiles(*rows):
         sums = zeros(7)
-        for here in places:
+        for here in offsets:
             (real, imag), (da, db) = x.load_parts(here, 2), y_gradient.load_parts(here, 2)
             a, b, inverse, scale = _evaluate(real, imag, matrix, offset, floor)
             inverse = zero_unless_above(inverse, scale, 0)
             radial = (da * a + db * b) * inverse
-            bend = radial * (offset * inverse) * inverse
-            da, db = da * scale - a * bend, db * scale - b * bend
+            along_value = radial * (offset * inverse) * inverse
+            da, db = da * scale - a * along_value, db * scale - b * along_value
             x_gradient.store_parts(here, [matrix[0] * da + matrix[3] * db, matrix[1] * da + matrix[4] * db])
             for n, term in enumerate((da * real, da * imag, da, db * real, db * imag, db, radial)):
                 sums[n] += term
@@ -90,12 +93,12 @@ class _Rectify(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, y_gradient: Tensor) -> tuple[Tensor | None, ...]:
         (x,) = ctx.saved_tensors
-        source, slopes = padded(x, ctx.row), padded(y_gradient, ctx.row)
+        source, gradients = padded(x, ctx.row), padded(y_gradient, ctx.row)
         x_gradient = torch.empty_like(source)
 
         def work(start: int, stop: int) -> np.ndarray:
             totals = np.zeros((ctx.row // (2 * LANES), 7, LANES))
-            _backward(source, slopes, x_gradient, torch.from_numpy(totals), *ctx.constants, start, stop)
+            _backward(source, gradients, x_gradient, torch.from_numpy(totals), *ctx.constants, start, stop)
             return totals
 
         totals = np.sum(in_parallel(work, len(source) // ctx.row), axis=0)

@@ -13,7 +13,7 @@ _TILE_ROWS = 96
 
 
 def _tiles(start: int, stop: int) -> list[tuple[int, int, int]]:
-    """The first row, the number and the height of the whole tiles in these pairs of rows, then of the last tile."""
+    """Cut these pairs of rows into whole tiles and a last one. Return the first row, count and height of both kinds."""
     whole, rest = divmod(2 * (stop - start), _TILE_ROWS)
     return [(2 * start, whole, _TILE_ROWS), (2 * stop - rest, 1, rest)]
 
@@ -33,7 +33,7 @@ def _product(x: Tensor, weight: Tensor) -> Tensor:
 
 
 class _Linear(torch.autograd.Function):
-    """x·weight, for a contiguous `x`."""
+    """Computes x·weight for a contiguous `x`."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
@@ -43,19 +43,19 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, y_gradient: Tensor) -> tuple[Tensor | None, Tensor]:
-        x, weight, slopes = (tensor.detach().contiguous() for tensor in (*ctx.saved_tensors, y_gradient))
+        x, weight, gradients = (tensor.detach().contiguous() for tensor in (*ctx.saved_tensors, y_gradient))
         inputs, outputs = weight.shape
 
         def work(start: int, stop: int) -> Tensor:
             share = torch.zeros_like(weight)
             for first, count, rows in _tiles(start, stop):
-                left, right = (x[first:], rows * inputs, 1, inputs), (slopes[first:], rows * outputs, outputs, 1)
+                left, right = (x[first:], rows * inputs, 1, inputs), (gradients[first:], rows * outputs, outputs, 1)
                 result = (share, 0, outputs, 1)
                 multiply(count, inputs, rows, outputs, True, *left, *right, *result, panel=panel_width(outputs))
             return share
 
         first, *others = in_parallel(work, len(x) // 2)
-        return _product(slopes, weight.T) if ctx.needs_input_grad[0] else None, sum(others, first)
+        return _product(gradients, weight.T) if ctx.needs_input_grad[0] else None, sum(others, first)
 
 
 def pointwise(x: Tensor, weight: Tensor, bias: None) -> Tensor:

@@ -15,7 +15,7 @@ def _weighted(before: Value, middle: Value, after: Value) -> Value:
 
 @kernel
 def _filter(x: Pointer, y: Pointer, line: Pointer, height: Value, length: Value, channels: Value, *rest: Value) -> None:
-    """Images are (height, length) with `channels` to a pixel. `line` has room for a row, two pixels and a vector."""
+    """Filter (height, length) images with `channels` to a pixel. `line` holds a row, two pixels and a vector."""
     scale, start, stop = rest
     for image in loop(start, stop):
         for row in loop(0, height):

@@ -26,19 +26,23 @@ def multiply(
 ) -> None:
     """Emit c = a·b, or c += a·b. Each matrix comes with its row stride, and `a` with its column stride too.
 
-    `shape` is (rows, depth, vectors in a row of c). Every row is rounded alike. `prefetch` emits what should be fetched
-    during a given number of turns of the innermost loop.
+    `shape` is (rows, depth, vectors in a row of c). Every row is rounded alike. `prefetch` emits what should be
+    fetched during a given number of iterations of the innermost loop.
     """
-    (left, left_row, left_column), (right, right_row), (result, result_row), (rows, depth, vectors) = a, b, c, shape
+    left, left_row, left_column = a
+    right, right_row = b
+    result, result_row = c
+    rows, depth, vectors = shape
     lanes = block.lanes
     for vector, width in blocks(vectors, block.vectors):
         for row, height in blocks(rows, block.rows, block.row_multiple):
             sums = [zeros(width, lanes) for _ in range(height)]
-            # A trickle of prefetches beats a burst, but only a wide block's turn has time to spare for it.
-            if not (trickles := HAS_AVX512 and lanes == LANES):
+            # Prefetches are best spread over the loop, but only a wide block's iterations have time for them.
+            spreads_prefetches = HAS_AVX512 and lanes == LANES
+            if not spreads_prefetches:
                 prefetch(depth)
             for k in loop(0, depth):
-                if trickles:
+                if spreads_prefetches:
                     prefetch(1)
                 factors = [(right + k * right_row + vector * lanes).load(n * lanes, lanes=lanes) for n in range(width)]
                 for m, totals in enumerate(sums):

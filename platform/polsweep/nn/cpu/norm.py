@@ -28,7 +28,7 @@ def _moments(a: Pointer, b: Pointer, sums: Pointer, first: Value, last: Value, c
 
 @kernel
 def _affine(x: Pointer, factors: Pointer, y: Pointer, first: Value, last: Value, columns: Value, *, parts: int) -> None:
-    """`factors` (parts + 1, columns) multiply a column itself, the other part if there is one, and 1."""
+    """Fill `y`. The `factors` (parts + 1, columns) multiply a column itself, the other part if there is one, and 1."""
     for start, stop in spans(last, _TILE_ROWS, first):
         for column in loop(0, columns, LANES):
             own, *other, bias = (factors.load(n * columns + column, columns - column) for n in range(parts + 1))
@@ -44,12 +44,12 @@ def _own_part_first(matrix: np.ndarray) -> np.ndarray:
 
 
 def _side_by_side(rows: int, columns: int) -> int:
-    """How many short rows the kernels take as one, so that they fill their vectors."""
+    """Return how many short rows the kernels take as one, so that they fill their vectors."""
     return math.gcd(rows, LANES // math.gcd(columns, LANES))
 
 
 def moments(x: Tensor, other: Tensor) -> Tensor:
-    """`polsweep.nn.norm.moments`."""
+    """Compute `polsweep.nn.norm.moments`."""
     rows, channels, parts = x.shape
     left, right = x.contiguous(), other.contiguous()
     joined = _side_by_side(rows, channels * parts)
@@ -64,7 +64,7 @@ def moments(x: Tensor, other: Tensor) -> Tensor:
 
 
 def affine(x: Tensor, matrix: Tensor) -> Tensor:
-    """`polsweep.nn.norm.affine`."""
+    """Compute `polsweep.nn.norm.affine`."""
     (rows, channels, parts), source, y = x.shape, x.contiguous(), x.new_empty(x.shape)
     joined = _side_by_side(rows, channels * parts)
     entries = _own_part_first(matrix.detach().numpy()).reshape(channels * parts, parts + 1).T

@@ -1,7 +1,7 @@
 """The explicit projections, each in one pass over the data. Powers and hidden layers never leave the cache.
 
-Every kernel takes (x, weights, sizes, layers, room, y, x_gradient, sums, start, stop) and works on blocks `start` to
-`stop`. It writes the values to `y`. If `backward`, it reads their gradient from `y` instead, and adds the weights'
+Every kernel takes (x, weights, sizes, layers, scratch, y, x_gradient, sums, start, stop) and works on blocks `start`
+to `stop`. It writes the values to `y`. If `backward`, it reads their gradient from `y` instead, and adds the weights'
 gradients to `sums`, which holds `LANES` partial sums for each weight.
 """
 
@@ -30,33 +30,35 @@ from polsweep.nn.cpu.tracing import (
 # Eight AVX2 registers: enough independent work to hide the latency of a multiply-add.
 _BLOCK = 64
 # Sums stay in float32 for this many blocks, then join the float64 totals.
-_RUN = 1024
+_FLOAT32_BLOCKS = 1024
 
 
-def _row(room: Pointer, row: Index) -> Value:
-    return room.load(row * _BLOCK, lanes=_BLOCK)
+def _row(scratch: Pointer, row: Index) -> Value:
+    return scratch.load(row * _BLOCK, lanes=_BLOCK)
 
 
 def _filled(number: Value | float) -> Value:
     return (repeating(0) + number).pick([0] * _BLOCK)
 
 
-def _split(x: Pointer, block: Value, room: Pointer) -> None:
-    """Copy a block's real parts to row 0 of `room`, and its imaginary parts to row 1."""
+def _split(x: Pointer, block: Value, scratch: Pointer) -> None:
+    """Copy a block's real parts to row 0 of `scratch`, and its imaginary parts to row 1."""
     for lane in range(0, _BLOCK, LANES):
         for row, part in enumerate(x.load_parts(2 * (block * _BLOCK + lane), 2)):
-            room.store(row * _BLOCK + lane, part)
+            scratch.store(row * _BLOCK + lane, part)
 
 
-def _join(room: Pointer, row: int, x: Pointer, block: Value) -> None:
-    """The inverse of `_split`, from rows `row` and `row` + 1."""
+def _join(scratch: Pointer, row: int, x: Pointer, block: Value) -> None:
+    """Undo `_split`, from rows `row` and `row` + 1."""
     for lane in range(0, _BLOCK, LANES):
-        x.store_parts(2 * (block * _BLOCK + lane), [room.load((row + part) * _BLOCK + lane) for part in range(2)])
+        x.store_parts(2 * (block * _BLOCK + lane), [scratch.load((row + part) * _BLOCK + lane) for part in range(2)])
 
 
-def _add_product(sums: Pointer, weight: Value, room: Pointer, first: Value, second: Value) -> None:
-    """Add the products of two rows of `room` to one weight's partial sums."""
-    terms = (room.load(first * _BLOCK + lane) * room.load(second * _BLOCK + lane) for lane in range(0, _BLOCK, LANES))
+def _add_product(sums: Pointer, weight: Value, scratch: Pointer, first: Value, second: Value) -> None:
+    """Add the products of two rows of `scratch` to one weight's partial sums."""
+    terms = (
+        scratch.load(first * _BLOCK + lane) * scratch.load(second * _BLOCK + lane) for lane in range(0, _BLOCK, LANES)
+    )
     sums.store(weight * LANES, sum(terms, sums.load(weight * LANES)))
 
 
@@ -73,51 +75,51 @@ def _modulus(*arguments: Any, backward: bool) -> None:
             y.store(here, modulus)
 
 
-def _horner(weights: Pointer, order: Value, room: Pointer) -> Value:
-    """The polynomial with these coefficients, at the parts in rows 0 and 1 of `room`."""
+def _horner(weights: Pointer, order: Value, scratch: Pointer) -> Value:
+    """Return the polynomial with these coefficients, at the parts in rows 0 and 1 of `scratch`."""
     weight = Variable((order + 1) * (order + 2) // 2 - 1)
     value = Variable(_filled(weights[weight]))
     for degree in loop(1, order + 1):
         inner = Variable(_filled(weights[weight - 1]))
         for step in loop(2, degree + 2):
-            inner.set(inner * _row(room, 1) + weights[weight - step])
+            inner.set(inner * _row(scratch, 1) + weights[weight - step])
         weight.set(weight - (degree + 1))
-        value.set(value * _row(room, 0) + inner)
+        value.set(value * _row(scratch, 0) + inner)
     return value
 
 
 @kernel
 def _polynomial(*arguments: Any, backward: bool) -> None:
-    """Rows of `room`: a, b, the slopes along a and b, then gradient·aⁱ for each i, then bʲ for each j."""
-    x, weights, sizes, _, room, y, x_gradient, sums, start, stop = arguments
+    """The rows of `scratch` are a, b, the derivatives along a and b, gradient·aⁱ for each i, then bʲ for each j."""
+    x, weights, sizes, _, scratch, y, x_gradient, sums, start, stop = arguments
     order = sizes[0]
     a_powers, b_powers, count = 4, 5 + order, (order + 1) * (order + 2) // 2
     for block in loop(start, stop):
-        _split(x, block, room)
+        _split(x, block, scratch)
         if not backward:
-            y.store(block * _BLOCK, _horner(weights, order, room))
+            y.store(block * _BLOCK, _horner(weights, order, scratch))
             continue
         # `weights` goes on with the coefficients of both partial derivatives.
         for part in range(2):
-            derivative = _horner(weights + count + part * (count - order - 1), order - 1, room)
-            room.store((2 + part) * _BLOCK, derivative * _row(y, block))
-        _join(room, 2, x_gradient, block)
-        room.store(a_powers * _BLOCK, _row(y, block))
-        room.store(b_powers * _BLOCK, _filled(1))
+            derivative = _horner(weights + count + part * (count - order - 1), order - 1, scratch)
+            scratch.store((2 + part) * _BLOCK, derivative * _row(y, block))
+        _join(scratch, 2, x_gradient, block)
+        scratch.store(a_powers * _BLOCK, _row(y, block))
+        scratch.store(b_powers * _BLOCK, _filled(1))
         for power in loop(0, order):
             for part, row in enumerate((a_powers + power, b_powers + power)):
-                room.store((row + 1) * _BLOCK, _row(room, row) * _row(room, part))
+                scratch.store((row + 1) * _BLOCK, _row(scratch, row) * _row(scratch, part))
         weight = Variable(0 * order)
         for i in loop(0, order + 1):
             for j in loop(0, order + 1 - i):
-                _add_product(sums, weight, room, a_powers + i, b_powers + j)
+                _add_product(sums, weight, scratch, a_powers + i, b_powers + j)
                 weight += 1
 
 
-def _weighted_sum(weights: Pointer, stride: Index, room: Pointer, row: Value, count: Value) -> Value:
+def _weighted_sum(weights: Pointer, stride: Index, scratch: Pointer, row: Value, count: Value) -> Value:
     total = Variable(_filled(0))
     for index in loop(0, count):
-        total += weights[index * stride] * _row(room, row + index)
+        total += weights[index * stride] * _row(scratch, row + index)
     return total
 
 
@@ -125,38 +127,38 @@ def _weighted_sum(weights: Pointer, stride: Index, room: Pointer, row: Value, co
 def _perceptron(*arguments: Any, backward: bool) -> None:
     """`weights` holds each layer's (outputs, inputs + 1) matrix, biases last.
 
-    Rows of `room`: each layer's inputs and a row of ones, then the output. The backward pass overwrites each layer's
-    inputs with their gradients.
+    The rows of `scratch` are each layer's inputs and a row of ones, then the output. The backward pass overwrites each
+    layer's inputs with their gradients.
     """
-    x, weights, sizes, layers, room, y, x_gradient, sums, start, stop = arguments
+    x, weights, sizes, layers, scratch, y, x_gradient, sums, start, stop = arguments
     for block in loop(start, stop):
-        _split(x, block, room)
+        _split(x, block, scratch)
         row, weight = Variable(0 * block), Variable(0 * block)
         for layer in loop(0, layers):
             columns, units = sizes[layer] + 1, sizes[layer + 1]
-            room.store((row + columns - 1) * _BLOCK, _filled(1))
+            scratch.store((row + columns - 1) * _BLOCK, _filled(1))
             for unit in loop(0, units):
-                value = _weighted_sum(weights + weight + unit * columns, 1, room, row, columns)
+                value = _weighted_sum(weights + weight + unit * columns, 1, scratch, row, columns)
                 value = select(layer < layers - 1, zero_unless_above(value, value, 0), value)
-                room.store((row + columns + unit) * _BLOCK, value)
+                scratch.store((row + columns + unit) * _BLOCK, value)
             row += columns
             weight += columns * units
         if not backward:
-            y.store(block * _BLOCK, _row(room, row))
+            y.store(block * _BLOCK, _row(scratch, row))
             continue
-        room.store(row * _BLOCK, _row(y, block))
+        scratch.store(row * _BLOCK, _row(y, block))
         for done in loop(0, layers):
             columns, units = sizes[layers - done - 1] + 1, sizes[layers - done]
             row.set(row - columns)
             weight.set(weight - columns * units)
             for column in loop(0, columns):
                 for unit in loop(0, units):
-                    _add_product(sums, weight + unit * columns + column, room, row + column, row + columns + unit)
+                    _add_product(sums, weight + unit * columns + column, scratch, row + column, row + columns + unit)
                 with when(column < columns - 1):
-                    value = _weighted_sum(weights + weight + column, columns, room, row + columns, units)
-                    value = select(row > 0, zero_unless_above(value, _row(room, row + column), 0), value)
-                    room.store((row + column) * _BLOCK, value)
-        _join(room, 0, x_gradient, block)
+                    value = _weighted_sum(weights + weight + column, columns, scratch, row + columns, units)
+                    value = select(row > 0, zero_unless_above(value, _row(scratch, row + column), 0), value)
+                    scratch.store((row + column) * _BLOCK, value)
+        _join(scratch, 0, x_gradient, block)
 
 
 class _Project(torch.autograd.Function):
@@ -172,9 +174,9 @@ class _Project(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, y_gradient: Tensor) -> tuple[Tensor | None, ...]:
         x, weights = ctx.saved_tensors
-        slopes = padded(y_gradient, _BLOCK)
-        x_gradient = x.new_empty(2 * len(slopes))
-        totals = _run(ctx.loops, x, weights, ctx.sizes, slopes, x_gradient)
+        gradients = padded(y_gradient, _BLOCK)
+        x_gradient = x.new_empty(2 * len(gradients))
+        totals = _run(ctx.loops, x, weights, ctx.sizes, gradients, x_gradient)
         return x_gradient[: x.numel()].view(x.shape), totals.float(), None, None
 
 
@@ -186,10 +188,19 @@ def _run(
     backward, results = x_gradient is not None, (y, y if x_gradient is None else x_gradient)
 
     def work(start: int, stop: int) -> Tensor:
-        room, totals = source.new_empty(2 * (sum(sizes) + 3) * _BLOCK), source.new_zeros(len(weights)).double()
-        for first in range(start, stop, _RUN):
+        scratch, totals = source.new_empty(2 * (sum(sizes) + 3) * _BLOCK), source.new_zeros(len(weights)).double()
+        for first in range(start, stop, _FLOAT32_BLOCKS):
             sums = source.new_zeros(len(weights), LANES)
-            loops(source, *constants, room, *results, sums, first, min(first + _RUN, stop), backward=backward)
+            loops(
+                source,
+                *constants,
+                scratch,
+                *results,
+                sums,
+                first,
+                min(first + _FLOAT32_BLOCKS, stop),
+                backward=backward,
+            )
             totals += sums.sum(1)
         return totals
 
@@ -198,19 +209,19 @@ def _run(
 
 
 def modulus(x: Tensor) -> Tensor:
-    """`Norm.values`."""
+    """Compute `polsweep.nn.projections.modulus`."""
     return _Project.apply(x, x.new_empty(0), _modulus, [])
 
 
 def polynomial(x: Tensor, weight: Tensor, order: int) -> Tensor:
-    """`PolyDec.values`."""
+    """Compute `polsweep.nn.projections.polynomial`."""
     powers = torch.tensor([(i, j) for i in range(order + 1) for j in range(order + 1 - i)]).T
     derivatives = (weight.detach() * powers)[powers > 0]
     return _Project.apply(x, torch.cat([weight, derivatives]), _polynomial, [order])
 
 
 def perceptron(x: Tensor, parameters: list[Tensor]) -> Tensor:
-    """`Mlp.values` for the weight and the bias of each layer in turn."""
+    """Compute `polsweep.nn.projections.perceptron`."""
     layers = list(zip(parameters[::2], parameters[1::2], strict=True))
     weights = torch.cat([torch.cat([weight, bias[:, None]], dim=1).flatten() for weight, bias in layers])
     return _Project.apply(x, weights, _perceptron, [2, *(len(bias) for _, bias in layers)])

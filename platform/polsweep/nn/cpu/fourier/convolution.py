@@ -18,46 +18,46 @@ from torch.autograd.function import once_differentiable
 
 from polsweep.nn.cpu import flat, in_parallel
 from polsweep.nn.cpu.batched_product import CACHE_LINE, multiply, panel_width
-from polsweep.nn.cpu.fourier.plan import CHANNEL_MULTIPLE, Plan, Side, make_plan
+from polsweep.nn.cpu.fourier.plan import CHANNEL_MULTIPLE, Plan, SpectrumLayout, make_plan
 from polsweep.nn.cpu.fourier.transforms import WEIGHT_RUN, transform, transform_weights
 
 Operand = tuple[Tensor, int, int, int]
 
 
-def _room(size: int) -> Tensor:
+def _scratch(size: int) -> Tensor:
     return torch.empty(size, dtype=torch.float32, device="cpu")
 
 
 def _matrices(array: Tensor, depth: int, columns: int) -> Operand:
-    """`array` as an operand of `multiply`: (depth, columns) matrices, each stored panel by panel."""
+    """Describe `array` as an operand of `multiply`: (depth, columns) matrices, each stored panel by panel."""
     return array, depth * columns + CACHE_LINE, panel_width(columns), depth
 
 
 def _in_panels(array: Tensor, depth: int, columns: int) -> Tensor:
-    """The same matrices as a (count, depth, panels, panel width) view."""
+    """View such matrices as (count, depth, panels, panel width)."""
     matrices = array.view(-1, depth * columns + CACHE_LINE)[:, :-CACHE_LINE]
     return matrices.unflatten(1, (-1, depth, panel_width(columns))).transpose(1, 2)
 
 
 def _multiply(plan: Plan, a: Operand, b: Operand, c: Operand, shape: tuple[int, int, int], add: bool = False) -> None:
-    """One product for each plane. `shape` is (rows, depth, columns); a spare row makes the rows even."""
+    """Take one product for each plane. `shape` is (rows, depth, columns); a spare row makes the rows even."""
     rows, depth, columns = shape
     multiply(plan.planes, rows + rows % 2, depth, columns, add, *a, *b, *c, panel=panel_width(columns))
 
 
 def _factors(plan: Plan, weight: Tensor) -> Operand:
-    """The spectrum of a (2·taps², depth, columns) weight."""
+    """Return the spectrum of a (2·taps², depth, columns) weight."""
     count, depth, columns = weight.shape
     stride = depth * columns + CACHE_LINE
-    packed, spectrum = _room(count * stride), _room(plan.planes * stride)
+    packed, spectrum = _scratch(count * stride), _scratch(plan.planes * stride)
     _in_panels(packed, depth, columns).copy_(weight.unflatten(2, (-1, panel_width(columns))))
     _transform_weights(plan, packed, spectrum, depth * columns, transposed=False)
     return _matrices(spectrum, depth, columns)
 
 
 def _weight_gradient(plan: Plan, products: Tensor, depth: int, columns: int) -> Tensor:
-    """The (2·taps², depth, columns) gradient that the summed products of a backward pass stand for."""
-    packed = _room(2 * plan.rows.taps**2 * (depth * columns + CACHE_LINE))
+    """Return the (2·taps², depth, columns) gradient that the summed products of a backward pass stand for."""
+    packed = _scratch(2 * plan.rows.taps**2 * (depth * columns + CACHE_LINE))
     _transform_weights(plan, packed, products, depth * columns, transposed=True)
     return _in_panels(packed, depth, columns).flatten(2)
 
@@ -67,27 +67,27 @@ def _transform_weights(plan: Plan, packed: Tensor, spectrum: Tensor, size: int, 
     shape = (plan.rows.taps, plan.rows.points, 3 * plan.columns.points, size + CACHE_LINE)
 
     def work(first: int, last: int) -> None:
-        room = _room(2 * plan.rows.taps * plan.rows.points * (WEIGHT_RUN + CACHE_LINE))
+        scratch = _scratch(2 * plan.rows.taps * plan.rows.points * (WEIGHT_RUN + CACHE_LINE))
         start, stop = first * WEIGHT_RUN, min(last * WEIGHT_RUN, size)
-        transform_weights(packed, spectrum, room, *matrices, *shape, start, stop, transposed=transposed)
+        transform_weights(packed, spectrum, scratch, *matrices, *shape, start, stop, transposed=transposed)
 
     in_parallel(work, -(-size // WEIGHT_RUN))
 
 
 def _chunks(plan: Plan, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
-    """For each chunk of these images: its first band, the band after its last, and its number of tiles."""
+    """For each chunk of these images, yield its first band, the band after its last, and its number of tiles."""
     for first in range(start * plan.rows.tiles, stop * plan.rows.tiles, plan.chunk_bands):
         last = min(first + plan.chunk_bands, stop * plan.rows.tiles)
         yield first, last, (last - first) * plan.columns.tiles
 
 
 class _Spectrum:
-    """One thread's room for the spectrum of a chunk."""
+    """One thread's memory for the spectrum of a chunk."""
 
-    def __init__(self, plan: Plan, side: Side) -> None:
-        self.side, self.values, self.band = side, _room(plan.planes * side.plane), _room(side.band_size)
-        self.by_tile = (self.values, side.plane, side.stride, 1)
-        self.by_channel = (self.values, side.plane, 1, side.stride)
+    def __init__(self, plan: Plan, layout: SpectrumLayout) -> None:
+        self.layout, self.values, self.band = layout, _scratch(plan.planes * layout.plane), _scratch(layout.band_size)
+        self.by_tile = (self.values, layout.plane, layout.stride, 1)
+        self.by_channel = (self.values, layout.plane, 1, layout.stride)
 
     def analyse(self, images: Tensor, first: int, last: int, sign: float) -> None:
         self._transform(images, first, last, sign, to_image=False, add=False)
@@ -96,11 +96,13 @@ class _Spectrum:
         self._transform(images, first, last, sign, to_image=True, add=add)
 
     def _transform(self, images: Tensor, *bands_and_sign: float, **how: bool) -> None:
-        transform(images, self.values, self.band, *bands_and_sign, *self.side.transform, lanes=self.side.lanes, **how)
+        transform(
+            images, self.values, self.band, *bands_and_sign, *self.layout.transform, lanes=self.layout.lanes, **how
+        )
 
     def mean_point(self, tiles: int, channels: int) -> np.ndarray:
-        """The (3, tiles, channels) planes at frequency zero."""
-        planes = self.values.numpy()[: 3 * self.side.plane].reshape(3, -1)[:, : tiles * self.side.stride]
+        """Return the (3, tiles, channels) planes at frequency zero."""
+        planes = self.values.numpy()[: 3 * self.layout.plane].reshape(3, -1)[:, : tiles * self.layout.stride]
         return planes.reshape(3, tiles, -1)[..., :channels]
 
 
@@ -135,15 +137,15 @@ class _Convolve(torch.autograd.Function):
         inputs, outputs = weight.shape[3:]
         x_gradient = torch.zeros_like(x) if ctx.needs_input_grad[0] else None
         factors = None if x_gradient is None else _factors(plan, weight.flatten(0, 2).mT)
-        source, slopes = flat(x), flat(y_gradient)
+        source, gradients = flat(x), flat(y_gradient)
 
         def work(start: int, stop: int) -> tuple[Tensor, Tensor]:
             left, right = _Spectrum(plan, plan.inputs), _Spectrum(plan, plan.outputs)
-            products = _matrices(_room(plan.planes * (inputs * outputs + CACHE_LINE)), inputs, outputs)
+            products = _matrices(_scratch(plan.planes * (inputs * outputs + CACHE_LINE)), inputs, outputs)
             sums = np.zeros((3, outputs))
             for index, (first, last, tiles) in enumerate(_chunks(plan, start, stop)):
                 left.analyse(source, first, last, 1.0)
-                right.analyse(slopes, first, last, -1.0)
+                right.analyse(gradients, first, last, -1.0)
                 sums += right.mean_point(tiles, outputs).sum(1)
                 _multiply(plan, left.by_channel, right.by_tile, products, (inputs, tiles, outputs), add=index > 0)
                 if x_gradient is not None and factors is not None:
@@ -168,7 +170,7 @@ def _roll_each(x: Tensor, origins: tuple[Tensor, Tensor], direction: int) -> Ten
 
 
 def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, exact_shifts: bool) -> Tensor:
-    """`polsweep.nn.circular.convolve` for a complex weight and at least one image.
+    """Compute `polsweep.nn.circular.convolve` for a complex weight and at least one image.
 
     Rounding depends on where the tiles lie. With `exact_shifts` they start at each image's strongest pixel, and so
     move with the image: a circular shift of the input then shifts the output bit for bit.

@@ -29,7 +29,7 @@ _CHUNK_BYTES, _FEWEST_TILES = 2**20, 32
 
 @dataclass(frozen=True)
 class Axis:
-    """`side` pixels under `taps` taps, in tiles of `length`."""
+    """One axis of `side` pixels, under a kernel of `taps` taps, cut into tiles of `length`."""
 
     side: int
     taps: int
@@ -56,13 +56,13 @@ class Axis:
         return self.length + len(self.corrections)
 
     def tap_weights(self) -> np.ndarray:
-        """The complex (points, taps) matrix from taps to the factor at each point."""
+        """Return the complex (points, taps) matrix from taps to the factor at each point."""
         turns = np.outer(np.arange(self.length), np.arange(self.taps) - self.taps // 2) / self.length
         picks = np.eye(self.taps)[[tap for _, tap in self.corrections]]
         return np.concatenate([np.exp(2j * np.pi * turns) / self.length, picks])
 
     def steps(self, is_input: bool, pixel_size: int, point_size: int, tile_size: int) -> np.ndarray:
-        """The int64 (tiles, steps, STEP_SIZE) table for `run_step`. Sizes are strides, in floats."""
+        """Return the int64 (tiles, steps, STEP_SIZE) table for `run_step`. The sizes are strides, in floats."""
         table = np.zeros((self.tiles, 1 + len(self.corrections), STEP_SIZE), np.int64)
         codes, pixels, points = table[..., 0], table[..., 1 : 1 + LONGEST], table[..., 1 + LONGEST :]
         order = np.arange(self.length)
@@ -98,8 +98,8 @@ class Transform(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Side:
-    """The input or the output of a convolution: the layout of a chunk's spectrum, and the transform that fills it.
+class SpectrumLayout:
+    """The layout of a chunk's spectrum, for a convolution's input or output, and the transform that fills it.
 
     A spectrum is (points, 3) planes of (tiles, channels), `plane` and `stride` floats apart.
     """
@@ -113,11 +113,13 @@ class Side:
 
 @dataclass(frozen=True)
 class Plan:
+    """All that one shape of convolution needs. A chunk is `chunk_bands` rows of tiles, which fit in cache."""
+
     rows: Axis
     columns: Axis
     chunk_bands: int
-    inputs: Side
-    outputs: Side
+    inputs: SpectrumLayout
+    outputs: SpectrumLayout
     # Float32 matrices on a weight's (parts, taps) along one axis. `vertical` gives (points, parts), and `horizontal`
     # (points, 3) planes. `to_gradient` is its like for the products of inputs and conjugate gradients.
     vertical: Tensor
@@ -129,9 +131,9 @@ class Plan:
         return 3 * self.rows.points * self.columns.points
 
 
-def _side(rows: Axis, columns: Axis, chunk_bands: int, channels: int, is_input: bool) -> Side:
+def _spectrum_layout(rows: Axis, columns: Axis, chunk_bands: int, channels: int, is_input: bool) -> SpectrumLayout:
     height, width = (rows.side, columns.side) if is_input else (rows.padded, columns.padded)
-    stride = channels + CACHE_LINE * (channels % (4 * CACHE_LINE) == 0)
+    stride = channels + CACHE_LINE if channels % (4 * CACHE_LINE) == 0 else channels
     plane = -(-(chunk_bands * columns.tiles + 1) * stride // (2 * CACHE_LINE)) * 2 * CACHE_LINE + CACHE_LINE
     gap = width * channels + CACHE_LINE
     vertical = rows.steps(is_input, 2 * width * channels, 2 * gap, 0)
@@ -142,12 +144,12 @@ def _side(rows: Axis, columns: Axis, chunk_bands: int, channels: int, is_input: 
     tables = (torch.from_numpy(vertical), torch.from_numpy(horizontal))
     counts = (rows.tiles, vertical.shape[1], horizontal.size // STEP_SIZE)
     transform = Transform(*tables, *counts, 2 * height * width * channels, *vectors, *sizes)
-    return Side(plane, stride, 2 * gap * rows.points, lanes, transform)
+    return SpectrumLayout(plane, stride, 2 * gap * rows.points, lanes, transform)
 
 
 @lru_cache(maxsize=1024)
 def make_plan(images: int, height: int, width: int, taps: int, inputs: int, outputs: int) -> Plan:
-    """The cheapest tiling for `inputs` and `outputs` complex channels, both multiples of `CHANNEL_MULTIPLE`."""
+    """Return the cheapest tiling for `inputs` and `outputs` complex channels, both multiples of `CHANNEL_MULTIPLE`."""
 
     def cost(axes: tuple[Axis, Axis]) -> int:
         rows, columns = axes
@@ -173,7 +175,7 @@ def make_plan(images: int, height: int, width: int, taps: int, inputs: int, outp
         rows,
         columns,
         chunk_bands,
-        _side(rows, columns, chunk_bands, inputs, is_input=True),
-        _side(rows, columns, chunk_bands, outputs, is_input=False),
+        _spectrum_layout(rows, columns, chunk_bands, inputs, is_input=True),
+        _spectrum_layout(rows, columns, chunk_bands, outputs, is_input=False),
         *(torch.from_numpy(matrix.astype(np.float32).ravel()) for matrix in matrices),
     )

@@ -31,14 +31,14 @@ class _Complex:
     imag: Value
 
     def plus(self, other: "_Complex", factor: complex = 1) -> "_Complex":
-        """self + factor·other, with no product where a part of `factor` is 0 or ±1."""
+        """Return self + factor·other, with no product where a part of `factor` is 0 or ±1."""
         real = _plus_multiple(_plus_multiple(self.real, factor.real, other.real), -factor.imag, other.imag)
         imag = _plus_multiple(_plus_multiple(self.imag, factor.real, other.imag), factor.imag, other.real)
         return _Complex(real, imag)
 
 
 def _dft(values: list[_Complex]) -> list[_Complex]:
-    """Radix 2 while the length is even, then the definition."""
+    """Return the DFT of `values`: by radix 2 while the length is even, and then by its definition."""
     length = len(values)
     root = cmath.exp(-2j * cmath.pi / length)
     if length % 2 == 0:
@@ -52,7 +52,7 @@ def _dft(values: list[_Complex]) -> list[_Complex]:
 
 @dataclass
 class Memory:
-    """Complex numbers in one of the three layouts. `gap` parts the planes; `sign` -1 conjugates an image."""
+    """Complex numbers in one of the three layouts. Planes lie `gap` apart, and a `sign` of -1 conjugates an image."""
 
     layout: int
     lanes: int
@@ -68,7 +68,8 @@ class Memory:
         if self.layout == IMAGE:
             real, imag = place.load_parts(0, 2, lanes=self.lanes)
             return _Complex(real, imag * self.sign)
-        planes = [place.load(n * self.gap, lanes=self.lanes) for n in range(2 + (self.layout == SPECTRUM))]
+        count = 3 if self.layout == SPECTRUM else 2
+        planes = [place.load(n * self.gap, lanes=self.lanes) for n in range(count)]
         if self.layout == BAND:
             return _Complex(*planes)
         reals, imags, sums = planes
@@ -80,9 +81,14 @@ class Memory:
             gap: Index
             vectors, gap = interleave([value.real, value.imag * self.sign]), self.lanes
         else:
-            vectors, gap = [value.real, value.imag] + [value.real + value.imag] * (self.layout == SPECTRUM), self.gap
+            vectors, gap = [value.real, value.imag], self.gap
+            if self.layout == SPECTRUM:
+                vectors.append(value.real + value.imag)
         for n, plane in enumerate(vectors):
-            (place.add if add else place.store)(n * gap, plane)
+            if add:
+                place.add(n * gap, plane)
+            else:
+                place.store(n * gap, plane)
 
 
 def run_step(step: Pointer, source: Memory, target: Memory, vectors: Value, add: bool = False) -> None:

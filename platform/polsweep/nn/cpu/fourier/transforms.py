@@ -1,7 +1,7 @@
-"""The loops of the Fourier convolution: transforms of bands of tiles, and batches of small matrix products.
+"""The loops of the Fourier convolution's transforms: of bands of tiles, and of the weights.
 
 A band is one row of tiles of one image; its vertical transform waits in `band`, in cache, for the horizontal one.
-`fourier_plan.py` writes the tables of steps.
+`plan.py` writes the tables of steps.
 """
 
 from typing import Any
@@ -53,17 +53,17 @@ def transform(*arguments: Any, lanes: int, to_image: bool, add: bool) -> None:
 def transform_weights(*arguments: Any, transposed: bool) -> None:
     """Turn (2, taps, taps) planes of weights into the planes of their spectrum, or the reverse if `transposed`.
 
-    Only entries `start` to `stop` of each plane change. They go in runs, whose vertical transform waits in `room`.
+    Only entries `start` to `stop` of each plane change. They go in runs, whose vertical transform waits in `scratch`.
     """
-    weights, spectrum, room, vertical, horizontal, taps, lines, planes, stride, start, stop = arguments
+    weights, spectrum, scratch, vertical, horizontal, taps, lines, planes, stride, start, stop = arguments
     pitch, depth, block = WEIGHT_RUN + CACHE_LINE, 2 * taps, WIDEST_BLOCK
     for first in loop(start, stop, WEIGHT_RUN):
         # A factor, its rows and its number of products, then the matrices on its spatial and its spectral side.
         stages: list[Any] = [
-            (vertical, 2 * lines, taps, (weights + first, stride, taps * stride), (room, pitch, taps * pitch)),
-            (horizontal, planes, lines, (room, depth * pitch, pitch), (spectrum + first, planes * stride, stride)),
+            (vertical, 2 * lines, taps, (weights + first, stride, taps * stride), (scratch, pitch, taps * pitch)),
+            (horizontal, planes, lines, (scratch, depth * pitch, pitch), (spectrum + first, planes * stride, stride)),
         ]
-        for factor, points, count, *sides in stages[:: -1 if transposed else 1]:
+        for factor, points, count, *sides in reversed(stages) if transposed else stages:
             for matrix in loop(0, count):
                 for column in loop(0, at_most(stop - first, WEIGHT_RUN), block.vectors * LANES):
                     near, far = ((array + matrix * step + column, row) for array, step, row in sides)

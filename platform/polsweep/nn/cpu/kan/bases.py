@@ -10,11 +10,12 @@ _ROUNDER = 1.5 * 2**23 + 127
 
 
 def knots(grid: Grid) -> tuple[float, float, int]:
-    """The arguments from which a kernel makes its `Knots`."""
+    """Return the arguments from which a kernel makes its `Knots`."""
     return float(-grid.first_knot / grid.spacing), float(1 / grid.spacing), int(grid.size)
 
 
 def sigmoid(x: Value) -> Value:
+    """Return 1 / (1 + e⁻ˣ), with the exponential as a power of two times a short series."""
     exponent = at_most(at_least(x * -math.log2(math.e), -80), 80)
     rounded = exponent + _ROUNDER
     rest = exponent - (rounded - _ROUNDER)
@@ -25,7 +26,7 @@ def sigmoid(x: Value) -> Value:
 
 
 def silu_slope(x: Value, gate: Value) -> Value:
-    """`gate` is the sigmoid of `x`."""
+    """Return the derivative of the SiLU at `x`, whose sigmoid is `gate`."""
     return gate + x * gate * (1 - gate)
 
 
@@ -36,9 +37,9 @@ class Knots:
         self.origin, self.per_unit, self.size, self.splines, self.terms = origin, per_unit, size, size + 3, size + 4
 
     def active(self, x: Value, slopes: bool = False) -> tuple[Value, list[Value]]:
-        """The number i of the interval, and the values or `slopes` of splines i − 3 to i, which need not all exist.
+        """Return the number i of the interval, and the values or `slopes` of splines i − 3 to i.
 
-        NaN counts as off the grid, so that it never becomes a wild index.
+        Not all of those need exist. NaN counts as off the grid, so that it never becomes a wild index.
         """
         position = at_most(at_least(x * self.per_unit + self.origin, 0), self.size + 6)
         interval = position.whole()

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from polsweep.nn.cpu import in_parallel
-from polsweep.nn.cpu.kan import convolution_loops as kernels
+from polsweep.nn.cpu.kan import convolution_loops as loops
 from polsweep.nn.cpu.kan.bases import knots
 from polsweep.nn.cpu.kan.convolution_loops import MOST_VECTORS, RECORD
 from polsweep.nn.cpu.tracing import LANES
@@ -24,7 +24,7 @@ Sizes = tuple[tuple[int, int], ...]
 
 @lru_cache(maxsize=16)
 def _taps(images: int, height: int, width: int, sizes: Sizes) -> tuple[Tensor, Tensor]:
-    """The kernels' `sources` and `firsts`."""
+    """Return the arrays `sources` and `firsts`, which `convolution_loops` describes."""
     rows = torch.arange(1, images * height * width + 1, dtype=torch.int32, device="cpu").view(images, height, width)
     windows = [F.pad(rows, (w // 2, w // 2, h // 2, h // 2)).unfold(1, height, 1).unfold(2, width, 1) for h, w in sizes]
     sources = torch.cat([window.flatten(1, 2).transpose(0, 1).flatten(1) for window in windows])
@@ -32,7 +32,7 @@ def _taps(images: int, height: int, width: int, sizes: Sizes) -> tuple[Tensor, T
 
 
 class _Plan:
-    """How the kernels see one call."""
+    """The sizes and tables with which the loops work through one call."""
 
     def __init__(self, x: Tensor, table: Tensor, sizes: Sizes, outputs: int, parts: int, grid: Grid) -> None:
         images, height, width, self.columns = x.shape
@@ -45,18 +45,18 @@ class _Plan:
         self.variant = {"parts": parts, "vectors": table.shape[4] // LANES}
 
     def portions(self, start: int, stop: int) -> Iterator[tuple[slice, int]]:
-        """The pixels of these images, and their number, portion by portion."""
+        """Yield the pixels of these images, and their number, portion by portion."""
         for first in range(start, stop, self.step):
             last = min(first + self.step, stop)
             yield slice(first * self.area, last * self.area), (last - first) * self.area
 
     def new_records(self, like: Tensor) -> Tensor:
         records = like.new_empty(1 + self.stride + LANES, self.columns, RECORD)
-        kernels.expand(like.new_zeros(self.columns), records, self.columns, *self.knots, slopes=False)
+        loops.expand(like.new_zeros(self.columns), records, self.columns, *self.knots, slopes=False)
         return records
 
     def expand(self, x: Tensor, records: Tensor, slopes: bool = False) -> None:
-        kernels.expand(x, records[1], x.numel(), *self.knots, slopes=slopes)
+        loops.expand(x, records[1], x.numel(), *self.knots, slopes=slopes)
 
 
 class _Convolve(torch.autograd.Function):
@@ -71,7 +71,7 @@ class _Convolve(torch.autograd.Function):
             records = plan.new_records(inputs)
             for pixels, count in plan.portions(start, stop):
                 plan.expand(inputs[pixels], records)
-                kernels.convolve(records, *plan.taps, table, results[pixels], count, *plan.sizes, **plan.variant)
+                loops.convolve(records, *plan.taps, table, results[pixels], count, *plan.sizes, **plan.variant)
 
         in_parallel(work, plan.images)
         return y
@@ -90,17 +90,17 @@ class _Convolve(torch.autograd.Function):
         def work(start: int, stop: int) -> Tensor:
             share, records = torch.zeros_like(table), plan.new_records(inputs)
             ordered, ends = torch.empty_like(records), inputs.new_empty(1 + plan.columns * terms, dtype=torch.int32)
-            slopes = inputs.new_zeros(branches, 1 + plan.stride, table.shape[1] * table.shape[4])
+            gradients = inputs.new_zeros(branches, 1 + plan.stride, table.shape[1] * table.shape[4])
             for pixels, count in plan.portions(start, stop):
                 sizes = (count, *plan.sizes)
-                slopes[:, 1 : 1 + count, :outputs] = by_branch[pixels].transpose(0, 1)
+                gradients[:, 1 : 1 + count, :outputs] = by_branch[pixels].transpose(0, 1)
                 plan.expand(inputs[pixels], records)
-                kernels.sort_records(records, ordered, ends, count, plan.columns, terms - 4)
-                kernels.add_table_gradient(records, ordered, ends, *plan.taps, slopes, share, *sizes, **plan.variant)
+                loops.sort_records(records, ordered, ends, count, plan.columns, terms - 4)
+                loops.add_table_gradient(records, ordered, ends, *plan.taps, gradients, share, *sizes, **plan.variant)
                 if x_gradient is not None:
                     plan.expand(inputs[pixels], records, slopes=True)
-                    kernels.input_gradient(
-                        records, *plan.taps, table, slopes, x_gradient[pixels], *sizes, **plan.variant
+                    loops.input_gradient(
+                        records, *plan.taps, table, gradients, x_gradient[pixels], *sizes, **plan.variant
                     )
             return share
 
@@ -109,7 +109,7 @@ class _Convolve(torch.autograd.Function):
 
 
 def convolve(x: Tensor, branches: Sequence[Tensor], grid: Grid) -> Tensor:
-    """`polsweep.nn.kan.convolve` on the CPU kernels."""
+    """Compute `polsweep.nn.kan.convolve`."""
     sizes = tuple((branch.shape[1], branch.shape[2]) for branch in branches)
     functions = torch.cat([branch.flatten(1, 2) for branch in branches], dim=1)
     rows = torch.view_as_real(torch.complex(*functions)).flatten(3) if len(functions) == 2 else functions[0]

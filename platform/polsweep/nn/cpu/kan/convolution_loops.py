@@ -9,7 +9,8 @@ function of the real parts plus j times that function of the imaginary parts. Ar
     firsts   (branches + 1), int32: where each branch's taps start
     table    (taps, chunks, channels, terms, vectors·LANES): the outputs are cut into chunks that fit the registers
     y        (pixels, branches, outputs)
-    slopes   (branches, 1 + stride, chunks·vectors·LANES): the gradient of y, after a row of zeros
+
+The gradient of y comes as `y_gradient` (branches, 1 + stride, chunks·vectors·LANES), after a row of zeros.
 """
 
 from collections.abc import Iterator
@@ -43,7 +44,7 @@ _CACHED_FLOATS, _TILE_PIXELS = 6000, 128
 
 @kernel
 def expand(x: Pointer, records: Pointer, count: Value, *grid: Value, slopes: bool) -> None:
-    """The records of `count` inputs, or those of their `slopes`. It writes whole vectors of them."""
+    """Write the records of `count` inputs, or those of their derivatives if `slopes`. It writes whole vectors."""
     knots = Knots(*grid)
     for start in loop(0, count, LANES):
         value = x.load(start, count - start)
@@ -84,13 +85,15 @@ class _Layout:
         splines = edge + first_spline * self.width
         return [edge, *(splines + row * self.width for row in range(1, _ACTIVE))]
 
-    def slope_row(self, slopes: Pointer, branch: Value, row: Value, chunk: Value) -> Pointer:
+    def gradient_row(self, y_gradient: Pointer, branch: Value, row: Value, chunk: Value) -> Pointer:
         return (
-            slopes + (branch * (self.stride + 1) * self.chunks + chunk) * self.width + row * (self.chunks * self.width)
+            y_gradient
+            + (branch * (self.stride + 1) * self.chunks + chunk) * self.width
+            + row * (self.chunks * self.width)
         )
 
     def each_chunk(self, firsts: Pointer) -> Iterator[tuple[Value, Value, Value, Value]]:
-        """Each branch, the start and the stop of its taps, and each chunk of its outputs."""
+        """Yield each branch, the start and the stop of its taps, and each chunk of its outputs."""
         for branch in loop(0, self.branches):
             start, stop = firsts[branch], firsts[branch + 1]
             for chunk in loop(0, self.chunks):
@@ -180,12 +183,12 @@ def add_table_gradient(
     ends: Pointer,
     sources: Pointer,
     firsts: Pointer,
-    slopes: Pointer,
+    y_gradient: Pointer,
     gradient: Pointer,
     *sizes: Value,
     **variant: int,
 ) -> None:
-    """A run of inputs activates the same five rows, whose sums therefore stay in registers."""
+    """Add to the table's `gradient`. A run of sorted inputs activates the same five rows, so sums stay in registers."""
     at = _Layout(*sizes, **variant)  # type: ignore[arg-type]
     size, most = at.terms - 4, 3 if HAS_AVX512 else 2
     groups = [
@@ -204,8 +207,8 @@ def add_table_gradient(
                             sums = [zeros(len(lanes)) for _ in range(_ACTIVE)]
                             for place in loop(run[0], run[1]):
                                 record = ordered + place * RECORD
-                                slope = at.slope_row(slopes, branch, targets[record.as_ints()[_PIXEL]], chunk)
-                                vectors = [slope.load(lane) for lane in lanes]
+                                incoming = at.gradient_row(y_gradient, branch, targets[record.as_ints()[_PIXEL]], chunk)
+                                vectors = [incoming.load(lane) for lane in lanes]
                                 for term, totals in enumerate(sums):
                                     for n, vector in enumerate(vectors):
                                         totals[n] += record[term] * vector
@@ -218,7 +221,7 @@ def add_table_gradient(
             for pixel in loop(0, at.pixels):
                 with when(sources[tap * at.stride + pixel].equals(0)):
                     for n in range(at.vectors):
-                        beyond[n] += at.slope_row(slopes, branch, pixel + 1, chunk).load(n * LANES)
+                        beyond[n] += at.gradient_row(y_gradient, branch, pixel + 1, chunk).load(n * LANES)
             of_zero = [total + total.swapped() * repeating(1, -1) if at.parts == 2 else total for total in beyond]
             for channel in loop(0, at.channels):
                 rows = at.active_rows(at.edge(gradient, tap, chunk, channel), records.as_ints()[_FIRST_SPLINE])
@@ -233,7 +236,7 @@ def input_gradient(
     sources: Pointer,
     firsts: Pointer,
     table: Pointer,
-    slopes: Pointer,
+    y_gradient: Pointer,
     gradient: Pointer,
     *sizes: Value,
     **variant: int,
@@ -247,10 +250,12 @@ def input_gradient(
             sums = [zeros(_ACTIVE) for _ in inputs]
             for branch, start, stop, chunk in at.each_chunk(firsts):
                 for tap in loop(start, stop):
-                    slope = at.slope_row(slopes, branch, sources[(start + stop - 1 - tap) * at.stride + pixel], chunk)
+                    incoming = at.gradient_row(
+                        y_gradient, branch, sources[(start + stop - 1 - tap) * at.stride + pixel], chunk
+                    )
                     edge = at.edge(table, tap, chunk, channel)
                     for lane in range(0, at.width, LANES):
-                        vector = slope.load(lane)
+                        vector = incoming.load(lane)
                         for part, totals in enumerate(sums):
                             for term, row in enumerate(at.active_rows(edge, splines[part])):
                                 totals[term] += row.load(lane) * (vector.swapped() if part else vector)

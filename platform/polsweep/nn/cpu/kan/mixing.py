@@ -8,20 +8,20 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from polsweep.nn.cpu import in_parallel
-from polsweep.nn.cpu.kan import mixing_loops as kernels
+from polsweep.nn.cpu.kan import mixing_loops as loops
 from polsweep.nn.cpu.kan.bases import knots
 from polsweep.nn.cpu.tracing import LANES
 from polsweep.nn.spline import Grid
 
 
 def _grouped(tensor: Tensor) -> Tensor:
-    """(channels, ...) to (groups, ..., LANES), with zeros for missing channels."""
+    """Reshape (channels, ...) to (groups, ..., LANES), with zeros for missing channels."""
     whole = F.pad(tensor, (0, 0) * (tensor.ndim - 1) + (0, -len(tensor) % LANES))
     return whole.unflatten(0, (-1, LANES)).movedim(1, -1).contiguous()
 
 
 def _ungrouped(shares: tuple[Tensor, ...], channels: int) -> Tensor:
-    """The inverse of `_grouped`, for the sum of the threads' shares."""
+    """Sum the threads' shares, and undo `_grouped`."""
     return sum(shares[1:], shares[0]).movedim(-1, 1).flatten(0, 1)[:channels]
 
 
@@ -38,8 +38,8 @@ class _Mix(torch.autograd.Function):
         inputs, y = x.detach(), x.new_empty(pixels, outputs * parts)
 
         def work(start: int, stop: int) -> None:
-            room = inputs.new_empty(kernels.forward_room(terms, outputs))
-            kernels.forward(inputs[start:], maps, weights, y[start:], room, stop - start, *sizes, parts=parts)
+            scratch = inputs.new_empty(loops.forward_scratch_size(terms, outputs))
+            loops.forward(inputs[start:], maps, weights, y[start:], scratch, stop - start, *sizes, parts=parts)
 
         in_parallel(work, pixels)
         return y
@@ -50,13 +50,13 @@ class _Mix(torch.autograd.Function):
         x, maps, weights = (tensor.detach() for tensor in ctx.saved_tensors)
         (pixels, channels, parts), (terms, outputs) = x.shape, weights.shape[-2:]
         maps, weights = _grouped(maps.transpose(0, 1)), _grouped(weights.permute(2, 1, 0, 4, 3))
-        slopes, x_gradient = y_gradient.detach().contiguous(), torch.empty_like(x)
+        gradients, x_gradient = y_gradient.detach().contiguous(), torch.empty_like(x)
 
         def work(start: int, stop: int) -> tuple[Tensor, Tensor]:
             shares = torch.zeros_like(maps, dtype=torch.float64), torch.zeros_like(weights)
-            arrays = (x[start:], maps, weights, slopes[start:], x_gradient[start:], *shares)
-            room = x.new_zeros(kernels.backward_room(terms, outputs))
-            kernels.backward(*arrays, room, stop - start, *ctx.sizes, parts=parts)
+            arrays = (x[start:], maps, weights, gradients[start:], x_gradient[start:], *shares)
+            scratch = x.new_zeros(loops.backward_scratch_size(terms, outputs))
+            loops.backward(*arrays, scratch, stop - start, *ctx.sizes, parts=parts)
             return shares
 
         of_maps, of_weights = (_ungrouped(shares, channels) for shares in zip(*in_parallel(work, pixels), strict=True))
@@ -65,7 +65,7 @@ class _Mix(torch.autograd.Function):
 
 
 def mix(x: Tensor, matrix: Tensor, functions: Tensor, grid: Grid) -> Tensor:
-    """`polsweep.nn.kan.mix` on the CPU kernels."""
+    """Compute `polsweep.nn.kan.mix`."""
     _, channels, parts = x.shape
     matrix = matrix.expand(channels, parts, parts + 1)
     return _Mix.apply(x.contiguous(), matrix, functions.flatten(1, 3), grid)

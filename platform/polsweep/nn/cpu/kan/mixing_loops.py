@@ -35,13 +35,13 @@ _CACHED_FLOATS = 7000 if HAS_AVX512 else 4000
 
 
 def _mapped(matrix: Sequence[Value], x: Sequence[Value]) -> list[Value]:
-    """matrix·[x, 1], for the P·(P + 1) entries of a matrix."""
+    """Return matrix·[x, 1], given the P·(P + 1) entries of a matrix."""
     rows = [matrix[first : first + len(x) + 1] for first in range(0, len(matrix), len(x) + 1)]
     return [sum((entry * part for entry, part in zip(row, x, strict=False)), row[-1]) for row in rows]
 
 
 def _by_residue(knots: Knots, x: Value, slopes: bool = False) -> list[tuple[Value, Value]]:
-    """For each residue r modulo 4, the one active spline whose number is 4q + r: its 4q, and its value or slope."""
+    """For each residue r modulo 4, find the active spline whose number is 4q + r. Return 4q, and its value or slope."""
     interval, splines = knots.active(x, slopes)
     splines = [splines[3], *splines[:3]]
     for bit in (1, 2):
@@ -51,7 +51,7 @@ def _by_residue(knots: Knots, x: Value, slopes: bool = False) -> list[tuple[Valu
 
 
 def _splines_of(knots: Knots, residue: int, actives: Sequence[Value]) -> Iterator[tuple[Value, list[Value]]]:
-    """The term of each spline with this residue, and for each part the lanes in which it is the active one."""
+    """Yield the term of each spline with this residue, and for each part the lanes in which it is the active one."""
     for first in loop(0, knots.splines - residue, 4):
         yield first + (residue + 1), [active.equals(first) for active in actives]
 
@@ -73,7 +73,7 @@ def _expand(
 
 
 def _contract(knots: Knots, x: Sequence[Value], gates: Sequence[Value], features: Pointer, plane: Value) -> list[Value]:
-    """The gradient of a vector, from that of the features which `_expand` wrote for it."""
+    """Return the gradient of a vector, from that of the features which `_expand` wrote for it."""
 
     def read(term: Index) -> list[Value]:
         planes = [(features + n * plane).load(term * LANES) for n in range(2 * len(x) - 1)]
@@ -89,19 +89,21 @@ def _contract(knots: Knots, x: Sequence[Value], gates: Sequence[Value], features
     return totals
 
 
-def forward_room(terms: int, outputs: int) -> int:
+def forward_scratch_size(terms: int, outputs: int) -> int:
     return (5 * LANES + 3 * outputs + 3 * LANES * terms) * FORWARD_PIXELS
 
 
 @kernel
-def forward(x: Pointer, maps: Pointer, weights: Pointer, y: Pointer, room: Pointer, *sizes: Value, parts: int) -> None:
+def forward(
+    x: Pointer, maps: Pointer, weights: Pointer, y: Pointer, scratch: Pointer, *sizes: Value, parts: int
+) -> None:
     """Fill `y` (pixels, outputs, parts) from `x` (pixels, channels, parts).
 
     `maps` is (views, channels, parts, parts + 1), and `weights` (planes, views, channels, terms, outputs).
     """
     pixels, views, channels, outputs, *grid = sizes
     knots, planes, tile, entries = Knots(*grid), 2 * parts - 1, FORWARD_PIXELS, parts * (parts + 1)
-    columns, values, gates, sums = (room + n * LANES * tile for n in range(4))
+    columns, values, gates, sums = (scratch + n * LANES * tile for n in range(4))
     features = sums + planes * outputs * tile
     step = at_most(at_least(_CACHED_FLOATS // (planes * tile * knots.terms), 1), LANES // parts)
     plane = step * knots.terms * tile
@@ -113,7 +115,7 @@ def forward(x: Pointer, maps: Pointer, weights: Pointer, y: Pointer, room: Point
                 for n, column in enumerate(interleave([row.load(0, (last - first) * parts) for row in rows])):
                     columns.store(n * tile + lane, column)
             for view in loop(0, views):
-                # The sigmoid's long chain gets a short loop of its own, many turns of which overlap.
+                # The sigmoid's long chain gets a short loop of its own, many iterations of which overlap.
                 for channel in loop(0, last - first):
                     matrix = [maps[(view * channels + first + channel) * entries + n] for n in range(entries)]
                     for lane in loop(channel * parts * tile, (channel * parts + 1) * tile, LANES):
@@ -141,7 +143,7 @@ def forward(x: Pointer, maps: Pointer, weights: Pointer, y: Pointer, room: Point
                     y[(pixel * outputs + output) * parts + part] = total
 
 
-def backward_room(terms: int, outputs: int) -> int:
+def backward_scratch_size(terms: int, outputs: int) -> int:
     return ((8 + 3 * terms) * LANES + 3 * outputs) * BACKWARD_PIXELS
 
 
@@ -154,7 +156,7 @@ def backward(
     x_gradient: Pointer,
     maps_gradient: Pointer,
     weights_gradient: Pointer,
-    room: Pointer,
+    scratch: Pointer,
     *sizes: Value,
     parts: int,
 ) -> None:
@@ -165,7 +167,7 @@ def backward(
     """
     pixels, views, channels, outputs, *grid = sizes
     knots, planes, tile, entries = Knots(*grid), 2 * parts - 1, BACKWARD_PIXELS, parts * (parts + 1)
-    inputs, totals, values, gates, features = (room + n * parts * LANES * tile for n in range(5))
+    inputs, totals, values, gates, features = (scratch + n * parts * LANES * tile for n in range(5))
     plane = knots.terms * LANES
     slopes = features + tile * planes * plane
 
@@ -204,7 +206,7 @@ def backward(
                     expanded = (features + which * plane, planes * plane)
                     result, shape = (weights_gradient + matrices, plane), (outputs, count, knots.terms)
                     multiply((left, 1, outputs), expanded, result, shape, _WEIGHT_BLOCK, add=True)
-                    # The features give way to their gradient.
+                    # The features are overwritten by their gradient.
                     right, whole = (weights + matrices, plane), (tile, outputs, knots.terms)
                     multiply((left, outputs, 1), right, expanded, whole, _FEATURE_BLOCK, add=False)
                 for pixel in loop(0, count):

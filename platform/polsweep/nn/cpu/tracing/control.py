@@ -18,12 +18,16 @@ from polsweep.nn.cpu.tracing.values import (
 
 @contextmanager
 def when(condition: Value | bool) -> Iterator[None]:
+    """Run the body of `with when(condition):` only if the scalar `condition` holds in the compiled kernel."""
     with emitter.builder.if_then(as_code(condition, ir.IntType(1))):
         yield
 
 
 def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
-    """`range` with a positive step, at run time."""
+    """Emit a loop over `range(start, stop, step)`, for a positive step. Python runs the `for` body once, to emit it.
+
+    Never leave such a `for` by `break` or `return`: the loop's end is emitted when the generator resumes.
+    """
     index = Variable(Value(as_code(start, INDEX)))
     test, body, end = (emitter.builder.append_basic_block() for _ in range(3))
     emitter.builder.branch(test)
@@ -41,15 +45,15 @@ def loop(start: Index, stop: Index, step: Index = 1) -> Iterator[Value]:
 
 
 def spans(stop: Value, size: Index, start: Index = 0) -> Iterator[tuple[Value, Value]]:
-    """The starts and stops that cut `range(start, stop)` into pieces of at most `size`."""
+    """Emit a loop over the starts and stops that cut `range(start, stop)` into pieces of at most `size`."""
     for first in loop(start, stop, size):
         yield first, at_most(first + size, stop)
 
 
 def blocks(count: Index, size: int, multiple: int = 1) -> Iterator[tuple[Index, int]]:
-    """The pieces of `range(count)` as starts and constant lengths: the body is emitted for each length that can occur.
+    """Emit a loop over the pieces of `range(count)`, as starts and lengths. Lengths are Python ints, up to `size`.
 
-    `count` and `size` are multiples of `multiple`.
+    The body is emitted once for each length that can occur. `count` and `size` are multiples of `multiple`.
     """
     rest = count - count // size * size
     for start in [0] if isinstance(count, int) and count // size == 1 else loop(0, count - rest, size):

@@ -25,7 +25,7 @@ from polsweep.nn.cpu.tracing.values import (
 
 
 class Pointer:
-    """A place in an array. Indexing it reads or writes one element."""
+    """A position in an array. Indexing it reads or writes one element, and adding to it moves it."""
 
     def __init__(self, code: Any) -> None:
         self.code, self.element = code, code.type.pointee
@@ -41,6 +41,7 @@ class Pointer:
         emitter.builder.store(as_code(value, self.element), (self + offset).code)
 
     def as_ints(self) -> "Pointer":
+        """Return a pointer that reads and writes the same bytes as int32."""
         return Pointer(emitter.builder.bitcast(self.code, INT.as_pointer()))
 
     def _vector(self, offset: Index, lanes: int) -> tuple[Any, Any]:
@@ -50,7 +51,7 @@ class Pointer:
         )
 
     def load(self, offset: Index = 0, available: Value | None = None, lanes: int = LANES) -> Value:
-        """A vector. Lanes beyond the `available` elements are not read, and hold zero."""
+        """Read a vector. Lanes beyond the `available` elements are not read, and hold zero."""
         kind, address = self._vector(offset, lanes)
         result = Variable(Value(ir.Constant(kind, None)))
         for mask in _masks(available, lanes):
@@ -62,6 +63,7 @@ class Pointer:
         return Value(result.code)
 
     def store(self, offset: Index, vector: Value, available: Value | None = None) -> None:
+        """Write a vector, in the array's own type. Lanes beyond the `available` elements are not written."""
         kind, address = self._vector(offset, vector.kind.count)
         code = as_code(vector, kind)
         for mask in _masks(available, kind.count):
@@ -71,6 +73,7 @@ class Pointer:
                 call_intrinsic(f"masked.store.{type_suffix(kind)}.p0", ir.VoidType(), code, address, INT(4), mask)
 
     def add(self, offset: Index, vector: Value) -> None:
+        """Add a vector to the elements from `offset` on."""
         self.store(offset, self.load(offset, lanes=vector.kind.count) + vector)
 
     def prefetch(self, offset: Index) -> None:
@@ -83,24 +86,25 @@ class Pointer:
             self.store(offset, repeating(0))
 
     def load_parts(self, offset: Index, parts: int, available: Value | None = None, lanes: int = LANES) -> list[Value]:
-        """A vector for each part of `lanes` real or complex numbers, whose parts alternate in memory."""
+        """Read `lanes` real or complex numbers, whose parts alternate in memory. Return a vector for each part."""
         both = self.load(offset, available, parts * lanes)
         return [both.pick(range(part, parts * lanes, parts)) for part in range(parts)]
 
     def store_parts(self, offset: Index, parts: Sequence[Value], available: Value | None = None) -> None:
+        """Write vectors of parts so that they alternate in memory, as `load_parts` reads them."""
         for n, vector in enumerate(interleave(parts)):
             self.store(offset + n * LANES, vector, None if available is None else available - n * LANES)
 
 
 def local_array(count: int) -> Pointer:
-    """Room for a few thousand floats on the stack."""
+    """Return uninitialised space on the stack, for at most a few thousand floats."""
     array = cgutils.alloca_once(emitter.builder, FLOAT, size=count)
     array.align = 64
     return Pointer(array)
 
 
 def _masks(available: Value | None, lanes: int) -> Iterator[Any]:
-    """The masks to emit an access for, each in its own branch. Even a full mask slows an access down."""
+    """Yield the masks to emit an access for, each in its own branch, since even a full mask slows an access down."""
     if available is None:
         yield None
         return
