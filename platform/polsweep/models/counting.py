@@ -8,14 +8,27 @@ from torch import nn
 
 
 def real_parameters(model: nn.Module) -> int:
-    """The real scalars that training changes: a complex weight counts twice."""
-    return sum(parameter.numel() * (1 + parameter.is_complex()) for parameter in model.parameters())
+    """Return the number of real scalars that training changes, so a complex weight counts twice.
+
+    Example:
+        >>> from polsweep.nn.layers import Conv2d
+        >>> real_parameters(Conv2d(3, 1, (1, 1)))  # Three complex weights and a complex bias.
+        8
+    """
+    return sum(2 * each.numel() if each.is_complex() else each.numel() for each in model.parameters())
 
 
 def paper_parameters(model: nn.Module) -> int:
-    """The count in the polyphase paper's tables: a complex weight counts once."""
+    """Return the count of the polyphase paper's tables, in which a complex weight counts once.
+
+    Example:
+        >>> from polsweep.nn.layers import Conv2d
+        >>> paper_parameters(Conv2d(3, 1, (1, 1)))
+        4
+    """
     total = 0
     for module in model.modules():
         paired = getattr(module, "paired", ()) if getattr(module, "is_complex", False) else ()
-        total += sum(p.numel() // (1 + (name in paired)) for name, p in module.named_parameters(recurse=False))
+        for name, parameter in module.named_parameters(recurse=False):
+            total += parameter.numel() // 2 if name in paired else parameter.numel()
     return total

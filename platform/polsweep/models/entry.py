@@ -9,13 +9,19 @@ from polsweep.models.options import ModelOptions
 
 @dataclass(frozen=True)
 class ModelEntry:
-    """`module` names a class that takes `Inputs` and the `options`.
+    """A built-in model, as the registry lists it.
 
-    `defaults` are dotted keys of `data` and `train` that replace the task's, and yield to the job's. A model that
-    `reads_raw` matrices computes its own features, so `data.normalize` is always `raw` for it. One that `is_fitted`
-    has a method `fit(inputs, labels)` in place of training by gradients, and no key of `train` reaches it.
-    One that `is_ensemble` is trained on the mean of its members' losses, from `forward(z, each_member=True)`.
-    `space` is its shipped search space, unless that has the model's name.
+    Attributes:
+        description: The line that `polsweep list models` prints.
+        options: The class of what a job may set under `model`.
+        module: The network's class, as "MODULE:CLASS". It is built from an `Inputs` and the options.
+        tasks: The tasks that the model can do.
+        results_version: A part of every run's name. Raise it whenever a change alters the model's results.
+        defaults: Dotted keys of `data` and `train`. They replace the task's defaults, and yield to the job.
+        reads_raw: Whether the model computes its own features from matrices. `data.normalize` is then always `raw`.
+        is_fitted: Whether a method `fit(inputs, labels)` replaces gradient descent. No key of `train` then applies.
+        is_ensemble: Whether each member learns from a loss of its own, through `forward(z, each_member=True)`.
+        space: The name of its file in search_spaces/, if that is not the model's own name.
     """
 
     description: str

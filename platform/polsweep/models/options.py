@@ -1,4 +1,4 @@
-"""What a job may set on each model. Free of torch, so that a job file is checked at once."""
+"""The two arguments of every built-in model. This module imports no torch, so that a job file is checked at once."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args, get_origin, get_type_hints
@@ -8,7 +8,18 @@ from polsweep.errors import InputError, suggest
 
 @dataclass(frozen=True)
 class Inputs:
-    """What a model is built for. The first `real_channels` channels have no imaginary part, like T11."""
+    """The data that a model is built for.
+
+    Attributes:
+        channels: The complex channels of a pixel.
+        classes: The number of classes, or None for reconstruction.
+        patch_size: The side of a patch or tile.
+        real_channels: How many of the first channels have no imaginary part, as T11, T22 and T33 have none.
+
+    Example:
+        >>> Inputs(channels=6, classes=15, real_channels=3).real_scalars
+        9
+    """
 
     channels: int
     classes: int | None
@@ -30,6 +41,8 @@ class Inputs:
 
 @dataclass(frozen=True)
 class ModelOptions:
+    """What a job may set under `model`. A subclass adds fields with defaults, and checks them in `__post_init__`."""
+
     def __post_init__(self) -> None:
         for name, kind in get_type_hints(type(self)).items():
             value = getattr(self, name)
@@ -37,7 +50,7 @@ class ModelOptions:
                 raise InputError(f"{name} cannot be '{value}'. {suggest(str(value), get_args(kind))}")
 
     def used(self) -> dict[str, Any]:
-        """The options that reach the model. The others change neither a run's result nor its name."""
+        """Return the options that reach the model. The others change neither a run's result nor its name."""
         return asdict(self)
 
     def check_patch_size(self, patch_size: int) -> None:
@@ -45,7 +58,7 @@ class ModelOptions:
 
     @property
     def uses_temperature(self) -> bool:
-        """Whether a Gumbel temperature acts on the model."""
+        """Whether the model follows `train.temperature`, which is then a part of a run's name."""
         return False
 
     @property

@@ -1,4 +1,4 @@
-"""What the models that compute their own features need to know of the matrices they are given."""
+"""Helpers for the models that compute their own features from T3 or C2 matrices."""
 
 from torch import Tensor
 
@@ -8,12 +8,12 @@ from polsweep.polarimetry.log_features import diagonal_channels
 
 
 def matrix_side(inputs: Inputs) -> int:
-    """The number of powers in a pixel: 3 for T3, and 2 for C2."""
+    """Return the number of powers in a pixel: 3 for T3, and 2 for C2."""
     if inputs.channels not in (3, 6):
         raise InputError(f"this model reads the 6 elements of T3 or the 3 of C2, not {inputs.channels} channels")
     return diagonal_channels(inputs.channels)
 
 
 def has_data(matrices: Tensor) -> Tensor:
-    """Boolean (..., 1), from complex (..., n) matrices in which no-data is 0."""
+    """Return a boolean (..., 1) mask of complex (..., n) matrices, in which no-data is 0."""
     return (matrices != 0).any(-1, keepdim=True)

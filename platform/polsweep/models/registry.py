@@ -1,78 +1,41 @@
-"""Every model by name. A model's code, and torch with it, loads only when the model is built."""
+"""Every built-in model by name. A model's code, and torch with it, loads only when the model is built."""
 
 from dataclasses import fields
+from importlib import import_module
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from polsweep.errors import InputError, suggest
-from polsweep.models.baselines.entries import BASELINES
-from polsweep.models.cpkan.options import CpkanOptions
 from polsweep.models.entry import ModelEntry
-from polsweep.models.multiview.options import MultiviewOptions
 from polsweep.models.options import Inputs
-from polsweep.models.polyphase.options import AutoencoderOptions, PolyphaseOptions
 
 if TYPE_CHECKING:
     from torch import nn
 
-MODELS = {
-    "cv-cpkan": ModelEntry(
-        "Complex-valued convolutional Kolmogorov–Arnold network, with its CNN and real ablations",
-        CpkanOptions,
-        "polsweep.models.cpkan.network:Cpkan",
-        tasks=("pixel",),
-        results_version=1,
-    ),
-    "resnet": ModelEntry(
-        "Shift-invariant residual classifier with polyphase sampling, complex or real",
-        PolyphaseOptions,
-        "polsweep.models.polyphase.networks:ResNet",
-        tasks=("image", "pixel"),
-        results_version=1,
-        space="polyphase",
-    ),
-    "unet": ModelEntry(
-        "Shift-equivariant UNet with polyphase sampling, complex or real",
-        PolyphaseOptions,
-        "polsweep.models.polyphase.networks:UNet",
-        tasks=("segmentation",),
-        results_version=1,
-        space="polyphase",
-    ),
-    "autoencoder": ModelEntry(
-        "Shift-equivariant autoencoder with polyphase sampling, complex or real",
-        AutoencoderOptions,
-        "polsweep.models.polyphase.networks:Autoencoder",
-        tasks=("reconstruction",),
-        results_version=1,
-        space="polyphase",
-    ),
-    "multiview": ModelEntry(
-        "Ensemble of small real networks that pool or convolve a pixel's surroundings at several grains",
-        MultiviewOptions,
-        "polsweep.models.multiview.network:Multiview",
-        tasks=("pixel",),
-        results_version=1,
-        defaults={
-            "data.patch_size": 31,
-            "train.epochs": 40,
-            "train.batch_size": 64,
-            "train.lr": 5e-3,
-            "train.weight_decay": 0.5,
-            "train.loss": "ce",
-            "train.label_smoothing": 0.1,
-            "train.flips": False,
-            "train.keep": "last",
-        },
-        reads_raw=True,
-        is_ensemble=True,
-    ),
-    **BASELINES,
-}
+# Each of these modules has a dictionary `ENTRIES`, from names to `ModelEntry`s, and imports no torch.
+_ENTRY_MODULES = [
+    "polsweep.models.cpkan.options",
+    "polsweep.models.polyphase.options",
+    "polsweep.models.multiview.options",
+    "polsweep.models.baselines.entries",
+]
+
+
+def _collect_entries(modules: list[str]) -> dict[str, ModelEntry]:
+    entries: dict[str, ModelEntry] = {}
+    for module in modules:
+        for name, entry in import_module(module).ENTRIES.items():
+            if name in entries:
+                raise ValueError(f"{module} registers the model '{name}' a second time")
+            entries[name] = entry
+    return entries
+
+
+MODELS = _collect_entries(_ENTRY_MODULES)
 
 
 def find_model(name: str, option_names: list[str]) -> ModelEntry:
-    """The entry for `name`, which must know all of `option_names`."""
+    """Return the entry for `name`. Raise `InputError` if there is none, or if it lacks one of the `option_names`."""
     if name not in MODELS:
         raise InputError(f"unknown model '{name}'. {suggest(name, MODELS)}")
     known = [field.name for field in fields(MODELS[name].options)]
@@ -91,12 +54,29 @@ def create_model(
     real_channels: int = 0,
     **options: Any,
 ) -> "nn.Module":
-    """Build a model on its tuned path, with the paper's sizes unless `options` say otherwise.
+    """Build a built-in model, with its paper's sizes unless `options` say otherwise.
 
-    It takes complex64 (N, in_channels, H, W). cv-cpkan needs H = W = `patch_size` and returns (N, num_classes) logits,
-    complex unless the model is real. The others take any size: resnet returns real (N, num_classes) logits, unet real
-    (N, num_classes, H, W) logits, and autoencoder (`num_classes=None`) a complex tensor like its input.
-    A real model drops the imaginary parts of the first `real_channels` channels.
+    Every model takes complex64 (N, in_channels, H, W). Those of the pixel task need H = W = `patch_size`, and return
+    (N, num_classes) logits, which are complex for a complex cv-cpkan. The polyphase networks take any size: resnet
+    returns real (N, num_classes) logits, unet real (N, num_classes, H, W) logits, and autoencoder a complex tensor
+    like its input.
+
+    Args:
+        name: One of those that `polsweep list models` prints.
+        in_channels: The complex channels of a pixel.
+        num_classes: The number of classes, or None for the autoencoder.
+        patch_size: The side of a patch.
+        real_channels: How many of the first channels have no imaginary part. A real model drops those parts.
+        **options: The keys of a job's `model` section.
+
+    Raises:
+        InputError: If the name, an option or the patch size is not valid.
+
+    Example:
+        >>> import torch
+        >>> model = create_model("cv-cpkan", in_channels=6, num_classes=15, patch_size=8, grid_size=3)
+        >>> model(torch.randn(2, 6, 8, 8, dtype=torch.complex64)).shape
+        torch.Size([2, 15])
     """
     entry = find_model(name, list(options))
     settings = entry.options(**options)

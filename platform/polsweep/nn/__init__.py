@@ -1,1 +1,14 @@
-"""Layers for complex and real tensors."""
+"""Layers for complex and real (N, C, H, W) tensors. They need only torch and numpy.
+
+Complex layers that any model can use:
+    layers: convolutions, PReLU and pooling
+    norm, activation: batch norm and modReLU
+    parts, circular: complex tensors as real ones, and operations that wrap around at the borders
+The layers of CV-CPKAN:
+    kan, spline: the KAN layers and their basis functions
+The layers of the shift-equivariant networks:
+    polyphase, phases, projections: the samplers, an image's four phases, and maps from complex scores to real ones
+The rest:
+    baselines: layers that only the baseline models use
+    backends, cpu, cuda: the choice between a torch formula and a kernel, and the kernels (see docs/kernels.md)
+"""

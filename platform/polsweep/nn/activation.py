@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from polsweep.nn.backends import operation
 from polsweep.nn.norm import Affine, FullGainBatchNorm2d
-from polsweep.nn.parts import from_parts, to_parts
+from polsweep.nn.parts import from_parts, part_count, to_parts
 
 # A smaller modulus counts as zero, which has no phase: the output is zero and no gradient passes.
 SMALLEST_MODULUS = 1e-6
@@ -13,9 +13,17 @@ SMALLEST_MODULUS = 1e-6
 
 @operation
 def rectify(x: Tensor, matrix: Tensor | None, offset: Tensor | None, residual: Tensor | None) -> Tensor:
-    """activation(matrix·[x, 1]) + residual, for real (rows, C, P) tensors and a (C, P, P + 1) matrix.
+    """Return activation(matrix·[x, 1]) + residual. P is 2 for complex values and 1 for real ones.
 
-    The activation is modReLU with the scalar `offset`, or ReLU if there is none.
+    Args:
+        x: Real (rows, C, P).
+        matrix: The (C, P, P + 1) affine map of a batch norm, or None for no map.
+        offset: The scalar b of modReLU, z·ReLU(|z| + b)/|z|. With None, the activation is ReLU.
+        residual: Real (rows, C, P), or None.
+
+    Example:
+        >>> rectify(torch.tensor([[[3.0, 4.0]]]), None, torch.tensor(-2.5), None)  # The modulus goes from 5 to 2.5.
+        tensor([[[1.5000, 2.0000]]])
     """
     y = x if matrix is None else Affine.apply(x, matrix)
     if offset is None:
@@ -28,14 +36,25 @@ def rectify(x: Tensor, matrix: Tensor | None, offset: Tensor | None, residual: T
 
 
 class Activation(nn.Module):
-    """Batch norm if `normalise`, then modReLU: z·ReLU(|z| + b)/|z| with one learned b. Real tensors get ReLU.
+    """Applies batch norm, then modReLU: z·ReLU(|z| + b)/|z| with one learned b. Real tensors get ReLU.
 
-    Takes and returns (N, C, H, W). A `residual` of that shape is added to the result in the same pass.
+    It takes and returns (N, C, H, W). A `residual` of that shape is added to the result in the same pass.
+
+    Args:
+        channels: C.
+        is_complex: Whether the input is complex.
+        normalise: Whether there is a batch norm.
+
+    Example:
+        >>> z = torch.randn(2, 3, 4, 4, dtype=torch.complex64)
+        >>> Activation(3)(z, residual=z).shape
+        torch.Size([2, 3, 4, 4])
     """
 
     def __init__(self, channels: int, is_complex: bool = True, normalise: bool = True) -> None:
         super().__init__()
-        self.is_complex, self.row_shape = is_complex, (channels, 1 + is_complex)
+        self.is_complex = is_complex
+        self.row_shape = (channels, part_count(is_complex))
         self.norm = FullGainBatchNorm2d(channels, is_complex) if normalise else None
         self.offset = nn.Parameter(torch.tensor(0.25)) if is_complex else None
 

@@ -7,11 +7,22 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from polsweep.nn import circular
-from polsweep.nn.parts import from_parts, real_weight, require_channels, to_parts
+from polsweep.nn.parts import from_parts, part_count, real_weight, require_channels, to_parts
 
 
 class Conv2d(nn.Module):
-    """An ordinary convolution with a bias, zero-padded to keep H and W. A complex one runs as one real one."""
+    """An ordinary convolution with a bias, zero-padded to keep H and W. A complex one runs as one real one.
+
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output.
+        kernel_size: The kernel's height and width, both odd.
+        is_complex: Whether the input, the weights and the output are complex.
+
+    Example:
+        >>> Conv2d(6, 8, (3, 3))(torch.randn(2, 6, 5, 5, dtype=torch.complex64)).shape
+        torch.Size([2, 8, 5, 5])
+    """
 
     paired = ("weight", "bias")
 
@@ -19,8 +30,10 @@ class Conv2d(nn.Module):
         self, in_channels: int, out_channels: int, kernel_size: tuple[int, int], is_complex: bool = True
     ) -> None:
         super().__init__()
-        self.is_complex, self.padding = is_complex, (kernel_size[0] // 2, kernel_size[1] // 2)
-        parts, bound = 1 + is_complex, 1 / math.sqrt(in_channels * math.prod(kernel_size))
+        self.is_complex = is_complex
+        self.padding = (kernel_size[0] // 2, kernel_size[1] // 2)
+        parts = part_count(is_complex)
+        bound = 1 / math.sqrt(in_channels * math.prod(kernel_size))
         self.weight = nn.Parameter(torch.empty(parts, *kernel_size, in_channels, out_channels).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(out_channels * parts).uniform_(-bound, bound))
 
@@ -31,13 +44,26 @@ class Conv2d(nn.Module):
 
 
 class CircularConv2d(Conv2d):
-    """A square convolution with circular padding. Weights start normal with E|w|² = 1/fan-in, and biases at 0.01."""
+    """A square convolution with circular padding. Weights start normal with E|w|² = 1/fan-in, and biases at 0.01.
+
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output.
+        kernel_size: The kernel's side, which is odd.
+        is_complex: Whether the input, the weights and the output are complex.
+        bias: Whether there is a bias.
+
+    Example:
+        >>> layer, z = CircularConv2d(2, 4, 3), torch.randn(1, 2, 6, 6, dtype=torch.complex64)
+        >>> torch.allclose(layer(z.roll(1, 2)), layer(z).roll(1, 2), atol=1e-5)
+        True
+    """
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: int, is_complex: bool = True, bias: bool = True
     ) -> None:
         super().__init__(in_channels, out_channels, (kernel_size, kernel_size), is_complex)
-        parts = 1 + is_complex
+        parts = part_count(is_complex)
         with torch.no_grad():
             self.weight.normal_(std=1 / math.sqrt(parts * in_channels * kernel_size**2))
             self.bias.zero_()[::parts] = 0.01
@@ -45,20 +71,28 @@ class CircularConv2d(Conv2d):
             self.register_parameter("bias", None)
 
     def forward(self, z: Tensor, inputs: slice | None = None) -> Tensor:
-        """If `z` holds only some input channels, `inputs` says which; the others count as zero."""
+        """Convolve `z`. If it holds only some input channels, the slice `inputs` names them; the rest count as zero."""
         weight = self.weight if inputs is None else self.weight[..., inputs, :]
-        # The CPU kernels index without checks, so nothing of another shape or type may reach them.
+        # Kernels index without checks, so nothing of another shape or type may reach them.
         require_channels([z], weight.shape[3], self.is_complex)
         y = circular.convolve(to_parts(z), weight, self.bias, exact_shifts=not self.training)
         return from_parts(y, self.is_complex)
 
 
 class PReLU(nn.Module):
-    """PReLU on each part, with one slope for real parts and another for imaginary parts."""
+    """Applies PReLU to each part, with one slope for real parts and another for imaginary parts. Both start at 0.25.
+
+    Args:
+        is_complex: Whether the input is complex.
+
+    Example:
+        >>> PReLU()(torch.tensor(2 - 4j).view(1, 1, 1, 1)).item()
+        (2-1j)
+    """
 
     def __init__(self, is_complex: bool = True) -> None:
         super().__init__()
-        self.slopes = nn.Parameter(torch.full((1 + is_complex,), 0.25))
+        self.slopes = nn.Parameter(torch.full((part_count(is_complex),), 0.25))
 
     def forward(self, z: Tensor) -> Tensor:
         x = to_parts(z)
@@ -67,22 +101,32 @@ class PReLU(nn.Module):
 
 
 class AvgPool2d(nn.Module):
-    """The mean of 2×2 cells. An odd last row and column are dropped."""
+    """Takes the mean of 2×2 cells. An odd last row and column are dropped.
+
+    Example:
+        >>> AvgPool2d()(torch.tensor([[[[1, 1j], [3, 3j]]]])).item()
+        (1+1j)
+    """
 
     def forward(self, z: Tensor) -> Tensor:
         return from_parts(F.avg_pool2d(to_parts(z).permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1), z.is_complex())
 
 
 class DenseMaxPool2d(nn.Module):
-    """The value of largest modulus in each circular 2×2 window, at stride 1. Real values are compared with their signs.
+    """Max pooling at stride 1, which keeps the size: it takes the value of largest modulus in each circular 2×2 window.
 
-    Keeping every second row and column of the result gives ordinary max pooling.
+    Real values are compared with their signs. Keeping every second row and column gives ordinary max pooling.
+
+    Example:
+        >>> DenseMaxPool2d()(torch.tensor([[[[1, 2j, 3, 0]]]])).flatten()
+        tensor([0.+2.j, 3.+0.j, 3.+0.j, 1.+0.j])
     """
 
     def forward(self, z: Tensor) -> Tensor:
-        x = to_parts(z).unflatten(3, (z.shape[1], 1 + z.is_complex()))
+        x = to_parts(z).unflatten(3, (z.shape[1], part_count(z.is_complex())))
         size = x.detach().square().sum(4, keepdim=True) if z.is_complex() else x.detach()
         for axis in (2, 1):
             neighbour = size.roll(-1, axis)
-            x, size = torch.where(neighbour > size, x.roll(-1, axis), x), torch.maximum(neighbour, size)
+            x = torch.where(neighbour > size, x.roll(-1, axis), x)
+            size = torch.maximum(neighbour, size)
         return from_parts(x.flatten(3), z.is_complex())

@@ -12,21 +12,35 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from polsweep.nn.backends import operation
-from polsweep.nn.parts import from_parts, to_parts
+from polsweep.nn.parts import from_parts, part_count, to_parts
 
-_FLAT = 1e-10  # a variance that is only rounding noise, relative to the squared mean
+# A variance below this share of the squared mean is only rounding noise.
+_NEGLIGIBLE_VARIANCE = 1e-10
 
 
 @operation
 def moments(x: Tensor, other: Tensor) -> Tensor:
-    """Σ a·[b, 1]ᵀ over rows: two real (rows, C, P) tensors to float64 (C, P, P + 1)."""
+    """Return Σ x·[other, 1]ᵀ over the rows of two real (rows, C, P) tensors, as float64 (C, P, P + 1).
+
+    Example:
+        >>> x = torch.tensor([1.0, 2.0]).view(2, 1, 1)
+        >>> moments(x, x).tolist()  # The sum of squares, then the sum.
+        [[[5.0, 3.0]]]
+    """
     left, right = x.double(), other.double()
     return torch.stack([*((left * part[..., None]).sum(0) for part in right.unbind(2)), left.sum(0)], dim=2)
 
 
 @operation
 def affine(x: Tensor, matrix: Tensor) -> Tensor:
-    """matrix·[x, 1] for each row and channel: real (rows, C, P) and (C, P, P + 1) to (rows, C, P)."""
+    """Return matrix·[x, 1] for each row and channel of real (rows, C, P) `x`. The `matrix` is (C, P, P + 1).
+
+    It is not differentiable on every back end; `Affine` is.
+
+    Example:
+        >>> affine(torch.tensor([1.0, 2.0]).view(2, 1, 1), torch.tensor([[[10.0, 1.0]]])).flatten()
+        tensor([11., 21.])
+    """
     *columns, y = matrix.to(x.dtype).unbind(2)
     for column, part in zip(columns, x.unbind(2), strict=True):
         y = torch.addcmul(y, column, part[..., None])
@@ -34,6 +48,7 @@ def affine(x: Tensor, matrix: Tensor) -> Tensor:
 
 
 def sum_over_workers(values: Tensor) -> Tensor:
+    """Return the sum of `values` over the workers of a DDP group, or `values` itself outside one."""
     if dist.is_available() and dist.is_initialized():
         values = values.clone(memory_format=torch.contiguous_format)
         dist.all_reduce(values)
@@ -41,7 +56,7 @@ def sum_over_workers(values: Tensor) -> Tensor:
 
 
 class _MeanMoments(torch.autograd.Function):
-    """The mean of x·[x, 1]ᵀ over the rows of all workers, and the number of those rows."""
+    """Gives the mean of x·[x, 1]ᵀ over the rows of all workers, and the number of those rows."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -61,7 +76,7 @@ class _MeanMoments(torch.autograd.Function):
 
 
 class Affine(torch.autograd.Function):
-    """`affine` with its gradients."""
+    """`Affine.apply(x, matrix)` is `affine(x, matrix)` with its gradients."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, matrix: Tensor) -> Tensor:
@@ -77,7 +92,7 @@ class Affine(torch.autograd.Function):
 
 
 def _inverse_root(covariance: Tensor) -> Tensor:
-    """V^(-1/2) of positive definite (C, P, P) matrices, in closed form."""
+    """Return V^(-1/2) of positive definite (C, P, P) matrices, in closed form."""
     if covariance.shape[1] == 1:
         return covariance.rsqrt()
     rr, ri, _, ii = covariance.flatten(1).unbind(1)
@@ -92,6 +107,17 @@ class BatchNorm2d(nn.Module):
     A complex channel is whitened by its 2×2 covariance, then given a symmetric gain (rr, ri, ii), at first I/√2,
     and a complex bias. On real channels it equals `torch.nn.BatchNorm2d`. When torch.distributed is initialised,
     training statistics span all workers, on the CPU too.
+
+    Args:
+        channels: C.
+        is_complex: Whether the input is complex.
+        eps: Is added to each variance.
+        momentum: The share of a batch in the running statistics.
+
+    Example:
+        >>> z = BatchNorm2d(3)(5 + 10 * torch.randn(8, 3, 4, 4, dtype=torch.complex64))
+        >>> round(z.abs().square().mean().item(), 3)
+        1.0
     """
 
     paired = ("bias",)
@@ -101,8 +127,9 @@ class BatchNorm2d(nn.Module):
     def __init__(self, channels: int, is_complex: bool = True, eps: float = 1e-5, momentum: float = 0.1) -> None:
         super().__init__()
         self.is_complex, self.eps, self.momentum = is_complex, eps, momentum
-        parts = 1 + is_complex
-        self.gain = nn.Parameter(torch.tensor([0.5**0.5, 0, 0.5**0.5] if is_complex else [1.0]).repeat(channels, 1))
+        parts = part_count(is_complex)
+        first_gain = [0.5**0.5, 0, 0.5**0.5] if is_complex else [1.0]
+        self.gain = nn.Parameter(torch.tensor(first_gain).repeat(channels, 1))
         self.bias = nn.Parameter(torch.zeros(channels, parts))
         self.register_buffer("running_mean", torch.zeros(channels, parts))
         self.register_buffer("running_covariance", torch.eye(parts).repeat(channels, 1, 1))
@@ -113,7 +140,10 @@ class BatchNorm2d(nn.Module):
         return from_parts(Affine.apply(rows, self.matrix(rows)).view(x.shape), self.is_complex)
 
     def matrix(self, rows: Tensor) -> Tensor:
-        """The float64 (C, P, P + 1) map that `affine` applies to normalise these real (rows, C, P) values."""
+        """Return the float64 (C, P, P + 1) map with which `affine` normalises these real (rows, C, P) values.
+
+        In training, this also updates the running statistics.
+        """
         if self.training:
             mean, covariance = self._batch_statistics(rows)
         else:
@@ -135,14 +165,14 @@ class BatchNorm2d(nn.Module):
         covariance = raw[..., :-1] - mean[:, :, None] * mean[:, None, :]
         with torch.no_grad():
             unbiased = covariance * count / (count - 1).clamp(min=1)
-            share = (self.momentum * count.sign()).to(self.running_mean.dtype)  # An empty batch teaches nothing.
+            share = (self.momentum * count.sign()).to(self.running_mean.dtype)  # It is 0 for an empty batch.
             self.running_mean.lerp_(mean.to(share.dtype), share)
             self.running_covariance.lerp_(unbiased.to(share.dtype), share)
         return mean, covariance
 
 
 class FullGainBatchNorm2d(BatchNorm2d):
-    """The polyphase networks' batch norm: its gain is any P×P matrix, and a flat channel gives its bias alone.
+    """The polyphase networks' batch norm: its gain is any P×P matrix, and a constant channel gives its bias alone.
 
     Whitening a channel that is constant over the batch multiplies its gradient by eps^(-1/2). Through the sixteen
     norms of a UNet that overflows float32, so such a channel passes no gradient.
@@ -150,10 +180,10 @@ class FullGainBatchNorm2d(BatchNorm2d):
 
     def __init__(self, channels: int, is_complex: bool = True) -> None:
         super().__init__(channels, is_complex)
-        parts = 1 + is_complex
+        parts = part_count(is_complex)
         self.gain = nn.Parameter(torch.eye(parts).repeat(channels, 1, 1) / parts**0.5)
 
     def _gain(self, mean: Tensor, variance: Tensor) -> Tensor:
         if not self.training:
             return self.gain
-        return self.gain * (variance > _FLAT * mean.detach().square().sum(1)[:, None, None])
+        return self.gain * (variance > _NEGLIGIBLE_VARIANCE * mean.detach().square().sum(1)[:, None, None])

@@ -1,4 +1,4 @@
-"""Complex tensors as real channels-last ones, on which all layers compute.
+"""Conversions between complex tensors and the real channels-last ones on which all layers compute.
 
 A complex (N, C, H, W) tensor in channels-last memory is, without a copy, a real (N, H, W, 2C) tensor whose
 channels alternate real and imaginary parts. Layers return that memory layout, so only the input is ever copied.
@@ -8,15 +8,31 @@ import torch
 from torch import Tensor
 
 
+def part_count(is_complex: bool) -> int:
+    """Return the number of real parts in one value, which docstrings call P."""
+    return 2 if is_complex else 1
+
+
 def to_parts(z: Tensor) -> Tensor:
-    """Complex (N, C, H, W) to real (N, H, W, 2C), or real (N, C, H, W) to (N, H, W, C)."""
+    """View complex (N, C, H, W) as real (N, H, W, 2C), or real (N, C, H, W) as (N, H, W, C).
+
+    Example:
+        >>> to_parts(torch.tensor([1 + 2j, 3 + 4j]).view(1, 2, 1, 1))
+        tensor([[[[1., 2., 3., 4.]]]])
+    """
     last = z.permute(0, 2, 3, 1)
     return torch.view_as_real(last.resolve_conj()).flatten(3) if z.is_complex() else last
 
 
 def from_parts(x: Tensor, is_complex: bool) -> Tensor:
-    """The inverse of `to_parts`. There is no complex bfloat16, so under mixed precision layers return float32."""
-    x = x.float() if x.dtype == torch.bfloat16 else x
+    """Undo `to_parts`. There is no complex bfloat16, so under mixed precision layers return float32.
+
+    Example:
+        >>> from_parts(torch.tensor([[[[1.0, 2, 3, 4]]]]), is_complex=True).flatten()
+        tensor([1.+2.j, 3.+4.j])
+    """
+    if x.dtype == torch.bfloat16:
+        x = x.float()
     last = torch.view_as_complex(x.unflatten(3, (x.shape[3] // 2, 2)).contiguous()) if is_complex else x
     return last.permute(0, 3, 1, 2)
 
@@ -35,19 +51,32 @@ def concatenate(tensors: list[Tensor]) -> Tensor:
 
 
 def as_real_channels(z: Tensor, real_channels: int) -> Tensor:
-    """Complex (N, C, H, W) to real: all real parts, then the imaginary parts of all but the first `real_channels`."""
+    """Turn complex (N, C, ...) into real channels: all the real parts, then the imaginary parts.
+
+    Args:
+        z: The complex tensor.
+        real_channels: How many of its first channels have no imaginary part, as the powers of T3 have none.
+
+    Example:
+        >>> as_real_channels(torch.tensor([[5 + 0j, 1 + 2j]]), real_channels=1)
+        tensor([[5., 1., 2.]])
+    """
     return torch.cat([z.real, z.imag[:, real_channels:]], dim=1)
 
 
 def real_matrix(real: Tensor, imag: Tensor, in_axis: int) -> Tensor:
-    """The weight that multiplies alternating parts as `real + j·imag` multiplies complex numbers.
+    """Return the weight that multiplies alternating parts as `real + j·imag` multiplies complex numbers.
 
     Inputs lie along `in_axis` and outputs along the last axis; both double in length.
+
+    Example:
+        >>> real_matrix(torch.tensor([[1.0]]), torch.tensor([[2.0]]), in_axis=0).tolist()
+        [[1.0, 2.0], [-2.0, 1.0]]
     """
     from_real, from_imag = torch.stack([real, imag], -1), torch.stack([-imag, real], -1)
     return torch.stack([from_real, from_imag], in_axis + 1).flatten(in_axis, in_axis + 1).flatten(-2)
 
 
 def real_weight(weight: Tensor) -> Tensor:
-    """A (parts, height, width, inputs, ..., outputs) weight as one on alternating parts, without the first axis."""
+    """Turn a (P, height, width, inputs, ..., outputs) weight into one on alternating parts, without the first axis."""
     return real_matrix(weight[0], weight[1], in_axis=2) if len(weight) == 2 else weight[0]

@@ -11,7 +11,12 @@ from torch import Tensor
 
 
 def as_phases(x: Tensor) -> Tensor:
-    """A (N, 2, 2, H/2, W/2, C) view, by row offset and column offset."""
+    """View real (N, H, W, C) as (N, 2, 2, H/2, W/2, C), by row offset and column offset.
+
+    Example:
+        >>> as_phases(torch.arange(8.0).view(1, 2, 4, 1))[0, 1, 0].flatten()  # Odd rows and even columns.
+        tensor([4., 6.])
+    """
     images, height, width, channels = x.shape
     return x.view(images, height // 2, 2, width // 2, 2, channels).permute(0, 2, 4, 1, 3, 5)
 
@@ -25,7 +30,12 @@ def _overlaps(x: Tensor, half: Tensor) -> Tensor:
 
 
 class Blend(torch.autograd.Function):
-    """An image and (N, 4) weights to the weighted sum of its phases, (N, H/2, W/2, C)."""
+    """`Blend.apply(x, weights)` sums the phases of (N, H, W, C) by (N, 4) weights, which gives (N, H/2, W/2, C).
+
+    Example:
+        >>> Blend.apply(torch.tensor([1.0, 2, 3, 4]).view(1, 2, 2, 1), torch.tensor([[0, 0.5, 0, 0.5]])).item()
+        3.0
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weights: Tensor) -> Tensor:
@@ -43,7 +53,14 @@ class Blend(torch.autograd.Function):
 
 
 class Spread(torch.autograd.Function):
-    """(N, H/2, W/2, C) and (N, 4) weights to the image whose phases are the weighted copies."""
+    """`Spread.apply(half, weights)` gives the (N, H, W, C) image whose phases are copies of (N, H/2, W/2, C) `half`.
+
+    Each copy is multiplied by its entry of the (N, 4) weights.
+
+    Example:
+        >>> Spread.apply(torch.full((1, 1, 1, 1), 7.0), torch.tensor([[0.0, 1, 0, 0]])).view(2, 2).tolist()
+        [[0.0, 7.0], [0.0, 0.0]]
+    """
 
     @staticmethod
     def forward(ctx: Any, half: Tensor, weights: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from polsweep.nn.backends import operation
-from polsweep.nn.parts import to_parts
+from polsweep.nn.parts import part_count, to_parts
 
 
 @operation
@@ -48,28 +48,28 @@ def perceptron(x: Tensor, parameters: list[Tensor]) -> Tensor:
 
 
 class Projection(nn.Module):
-    """Scores (N, K, H, W) to real logits of that shape. This base class serves real scores, and leaves them alone.
+    """Maps scores (N, K, H, W) to real logits of that shape. This base class is for real scores, and leaves them alone.
 
     Subclasses turn an element's parts into S real values (`values`), and S softmaxes into one (`combine`).
     """
 
     def values(self, x: Tensor) -> Tensor:
-        """Real (..., parts) to (..., S)."""
+        """Map real (..., parts) to (..., S)."""
         return x
 
     def combine(self, logits: Tensor) -> Tensor:
-        """(..., K, S) logits of S distributions to (..., K) logits of one."""
+        """Map the (..., K, S) logits of S distributions to the (..., K) logits of one."""
         return logits.sum(-1)
 
     def draw(self, noisy: Tensor) -> Tensor:
-        """The (N,) choices that (N, K, S) logits with Gumbel noise stand for."""
+        """Return the (N,) choices that (N, K, S) logits with Gumbel noise stand for."""
         return self.combine(noisy).argmax(1)
 
     def forward(self, z: Tensor) -> Tensor:
         return self.combine(self.values(_elements(z))).permute(0, 3, 1, 2)
 
     def pooled(self, z: Tensor) -> Tensor:
-        """The mean of `values` over each sample of (N, C, H, W), as float64 (N, S).
+        """Return the mean of `values` over each sample of (N, C, H, W), as float64 (N, S).
 
         Pixels are summed in float64, so that their order, which a shift changes, cannot change a choice.
         """
@@ -77,20 +77,34 @@ class Projection(nn.Module):
 
 
 def _elements(z: Tensor) -> Tensor:
-    return to_parts(z).unflatten(3, (z.shape[1], 1 + z.is_complex()))
+    return to_parts(z).unflatten(3, (z.shape[1], part_count(z.is_complex())))
 
 
 class Norm(Projection):
-    """The modulus, whose gradient at zero is zero."""
+    """Takes the modulus, whose gradient at zero is zero.
+
+    Example:
+        >>> Norm()(torch.tensor(3 + 4j).view(1, 1, 1, 1)).item()
+        5.0
+    """
 
     def values(self, x: Tensor) -> Tensor:
         return modulus(x)
 
 
 class PolyDec(Projection):
-    """Eq. 13: a learned polynomial of the real part a and the imaginary part b, of total degree `order`.
+    """Eq. 13: a learned polynomial of the real part a and the imaginary part b.
 
     `weight` holds the coefficients of aⁱbʲ, sorted by i and then by j, so the constant comes first.
+
+    Args:
+        order: The polynomial's total degree.
+
+    Example:
+        >>> projection = PolyDec(order=1)
+        >>> projection.weight.data = torch.tensor([100.0, 10.0, 1.0])  # 100 + 10b + a
+        >>> projection(torch.tensor(3 + 4j).view(1, 1, 1, 1)).item()
+        143.0
     """
 
     def __init__(self, order: int) -> None:
@@ -106,7 +120,16 @@ class PolyDec(Projection):
 
 
 class Mlp(Projection):
-    """Eq. 14: a ReLU network from the two parts, through layers of `sizes`, to one value."""
+    """Eq. 14: a ReLU network from the two parts to one value.
+
+    Args:
+        sizes: The width of each hidden layer.
+
+    Example:
+        >>> logits = Mlp((8, 8))(torch.randn(2, 7, 4, 4, dtype=torch.complex64))
+        >>> logits.shape, logits.dtype
+        (torch.Size([2, 7, 4, 4]), torch.float32)
+    """
 
     def __init__(self, sizes: tuple[int, ...]) -> None:
         super().__init__()

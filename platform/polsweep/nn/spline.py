@@ -11,7 +11,17 @@ from polsweep.nn.backends import operation
 
 @dataclass(frozen=True)
 class Grid:
-    """`size` intervals on [-`range`, `range`], and three more on each side in which the splines fade to zero."""
+    """The knots of a KAN layer's splines. Three more intervals lie on each side, in which the splines fade to zero.
+
+    Args:
+        size: The number of intervals on [-`range`, `range`].
+        range: Half the width of the grid.
+
+    Example:
+        >>> grid = Grid(size=4, range=1.0)
+        >>> grid.spacing, grid.first_knot, grid.coefficients
+        (0.5, -2.5, 7)
+    """
 
     size: int = 5
     range: float = 1.0
@@ -39,6 +49,7 @@ class Grid:
 
 
 def features_around(x: Tensor, centres: Tensor) -> Tensor:
+    """Compute `features` for splines with these evenly spaced `centres`."""
     distance = (x.unsqueeze(-1) - centres).abs() / (centres[1] - centres[0])
     splines = (F.relu(2 - distance) ** 3 - 4 * F.relu(1 - distance) ** 3) / 6
     return torch.cat([F.silu(x).unsqueeze(-1), splines], dim=-1)
@@ -46,15 +57,35 @@ def features_around(x: Tensor, centres: Tensor) -> Tensor:
 
 @operation
 def features(x: Tensor, grid: Grid) -> Tensor:
-    """x"""
+    """Return the terms of Eq. 2 at each value: its SiLU, then each B-spline in closed form.
+
+    Args:
+        x: A real tensor of any shape (...).
+        grid: The knots.
+
+    Returns:
+        Real (..., 1 + grid.coefficients).
+
+    Example:
+        >>> features(torch.tensor(0.0), Grid(size=2))
+        tensor([0.0000, 0.0000, 0.1667, 0.6667, 0.1667, 0.0000])
+    """
     return features_around(x.flatten(), grid.centres(like=x)).view(*x.shape, 1 + grid.coefficients)
 
 
 def kan_conv2d(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
-    """Real KAN convolution (Eq. 3): features once per pixel, then one ordinary convolution.
+    """Compute a real KAN convolution (Eq. 3): the features once for each pixel, then one ordinary convolution.
 
-    `x` is (N, H, W, C) and `weight` (kernel height, kernel width, C, 1 + grid.coefficients, outputs); the result is
-    (N, H, W, outputs). The input is padded with zeros, so a tap beyond the border adds φ(0).
+    The input is padded with zeros, so a tap beyond the border adds φ(0).
+
+    Args:
+        x: Real (N, H, W, C).
+        weight: Real (kernel height, kernel width, C, 1 + grid.coefficients, outputs).
+        grid: The knots.
+
+    Example:
+        >>> kan_conv2d(torch.randn(2, 5, 5, 3), torch.randn(3, 3, 3, 9, 4), Grid(size=5)).shape
+        torch.Size([2, 5, 5, 4])
     """
     down, across = (side // 2 for side in weight.shape[:2])
     padded = F.pad(x, (0, 0, across, across, down, down))

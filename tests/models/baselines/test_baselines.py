@@ -9,7 +9,7 @@ import polsweep
 from baseline_reference import TWINS, twin_of
 from polsweep.config.settings import TASKS
 from polsweep.errors import InputError
-from polsweep.models.baselines.entries import BASELINES
+from polsweep.models.baselines.entries import ENTRIES as BASELINES
 from polsweep.models.baselines.haar_cnn import descriptors
 from polsweep.models.baselines.mlp import centre_means
 from polsweep.models.counting import paper_parameters, real_parameters

@@ -14,7 +14,7 @@ _BRANCHES, _GATE_BLOCKS, _REDUCTION = 3, 3, 8
 
 
 class BranchedNetwork(nn.Module):
-    """Complex (N, C, size, size) patches to real (N, classes) logits, the moduli of the last layer's outputs."""
+    """Maps complex (N, C, size, size) patches to real (N, classes) logits, the moduli of the last layer's outputs."""
 
     is_3d: bool
 
@@ -39,7 +39,7 @@ class BranchedNetwork(nn.Module):
         volume = as_volume(z) if self.is_3d else as_plane(as_volume(z))
         ends = []
         for level in self.levels:
-            # With the batch last in memory, neither the gates nor the wide dense layer has to transpose the maps.
+            # With the batch last in memory, neither the gates nor the wide linear layer has to transpose the maps.
             maps = level(volume).movedim(0, -1).contiguous()
             end, rest = maps.split([self.filters, maps.shape[3] - self.filters], dim=3)
             ends.append(end)
@@ -48,12 +48,12 @@ class BranchedNetwork(nn.Module):
 
 
 class CvCnnSe(BranchedNetwork):
-    """With 2-D convolutions, whose input maps are the polarimetric elements."""
+    """CV-CNN-SE has 2-D convolutions, whose input maps are the polarimetric elements."""
 
     is_3d = False
 
 
 class Sdf2Net(BranchedNetwork):
-    """With 3-D convolutions, which also slide along the polarimetric elements."""
+    """SDF2Net has 3-D convolutions, which also slide along the polarimetric elements."""
 
     is_3d = True

@@ -45,7 +45,7 @@ def _baseline(
     )
 
 
-BASELINES = {
+ENTRIES = {
     "svm": _baseline(
         "Support vector machine with an RBF kernel, on single pixels",
         options.SvmOptions,
@@ -54,7 +54,7 @@ BASELINES = {
         is_fitted=True,
     ),
     "mlp": _baseline(
-        "Small dense network on log powers and coherences at several scales",
+        "Small fully connected network on log powers and coherences at several scales",
         options.MlpOptions,
         "mlp:Mlp",
         patch_size=15,

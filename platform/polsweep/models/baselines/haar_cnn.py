@@ -15,7 +15,7 @@ from polsweep.polarimetry.log_features import POWER_FLOOR, log_features
 
 
 def descriptors(matrices: Tensor, side: int) -> Tensor:
-    """Complex (..., n) T3 or C2 to real (..., 2n), where `side` is the number of powers.
+    """Map complex (..., n) T3 or C2 to real (..., 2n), where `side` is the number of powers.
 
     They are every |Tij|, the span in dB, each power but the first over the span, and the coherences' moduli.
     """
@@ -26,7 +26,7 @@ def descriptors(matrices: Tensor, side: int) -> Tensor:
 
 
 def _conv(inputs: int, outputs: int, side: int = 3, stride: int = 1) -> nn.Module:
-    """It keeps the size, but for its stride. An even kernel gets its extra padding after the image, as in Keras."""
+    """Return a convolution that keeps the size at stride 1. An even kernel pads more after the image, as in Keras."""
     conv = nn.Conv2d(inputs, outputs, side, stride, padding=(side - 1) // 2)
     return conv if side % 2 else nn.Sequential(nn.ZeroPad2d((0, 1, 0, 1)), conv)
 
@@ -40,7 +40,7 @@ def _normalised(inputs: int, outputs: int, side: int = 3, stride: int = 1) -> nn
 
 
 class HaarCnn(nn.Module):
-    """Complex (N, C, size, size) patches of T3 or C2, with powers of about 1, to real (N, classes) logits."""
+    """Maps complex (N, C, size, size) patches of T3 or C2, with powers of about 1, to real (N, classes) logits."""
 
     def __init__(self, inputs: Inputs, options: HaarCnnOptions) -> None:
         super().__init__()
@@ -68,7 +68,7 @@ class HaarCnn(nn.Module):
             *(nn.Linear(100, 50), nn.ReLU(), nn.Dropout(options.dropout)),
         )
         self.head = nn.Linear(50, inputs.logits)
-        # Keras's initialisation. Torch's would shrink the signal at each of the AlexNet's layers.
+        # This is Keras's initialisation. Torch's would shrink the signal at each of the AlexNet's layers.
         for layer in self.modules():
             if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
                 nn.init.xavier_uniform_(layer.weight)

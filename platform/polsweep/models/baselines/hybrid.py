@@ -11,7 +11,7 @@ from polsweep.nn.baselines.volume import RectifiedConv3d, as_plane, as_volume, j
 
 
 class HybridNetwork(nn.Module):
-    """Complex (N, C, size, size) patches to real (N, classes) logits, the moduli of the last layer's outputs.
+    """Maps complex (N, C, size, size) patches to real (N, classes) logits, the moduli of the last layer's outputs.
 
     The `branches` give `volume_maps` 3-D maps between them, which a 2-D convolution merges into `maps`.
     """

@@ -1,4 +1,4 @@
-"""A small dense network on boxcar means at several scales: what the larger models have to beat."""
+"""A small fully connected network on boxcar means at several scales: what the larger models have to beat."""
 
 from itertools import pairwise
 
@@ -14,7 +14,7 @@ from polsweep.polarimetry.log_features import POWER_FLOOR, log_features
 
 
 def centre_means(matrices: Tensor, windows: tuple[int, ...]) -> Tensor:
-    """Complex (N, size, size, n) matrices to their (N, windows, n) means around the target pixel.
+    """Map complex (N, size, size, n) matrices to their (N, windows, n) means around the target pixel.
 
     A window ends where the patch does. Pixels without data enter no mean.
     """
@@ -26,7 +26,7 @@ def centre_means(matrices: Tensor, windows: tuple[int, ...]) -> Tensor:
 
 
 class Mlp(nn.Module):
-    """Complex (N, C, size, size) patches of T3 or C2, with powers of about 1, to real (N, classes) logits."""
+    """Maps complex (N, C, size, size) patches of T3 or C2, with powers of about 1, to real (N, classes) logits."""
 
     def __init__(self, inputs: Inputs, options: MlpOptions) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""What a job may set on each baseline. Free of torch, like all options. The defaults are the papers'."""
+"""What a job may set on each baseline. This module imports no torch. The defaults are the papers'."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -69,7 +69,7 @@ class HaarCnnOptions(ModelOptions):
 
 @dataclass(frozen=True)
 class BranchedOptions(ModelOptions):
-    """CV-CNN-SE's and SDF2Net's. The dense layers have `head_width` units and half as many."""
+    """The options of CV-CNN-SE and SDF2Net. The linear layers have `head_width` units and half as many."""
 
     filters: int = 16
     kernel_size: int = 3
@@ -84,7 +84,7 @@ class BranchedOptions(ModelOptions):
 
 @dataclass(frozen=True)
 class EncoderOptions(ModelOptions):
-    """What all transformers have."""
+    """The options that all transformers have."""
 
     width: int = 64
     depth: int = 5
@@ -98,7 +98,7 @@ class EncoderOptions(ModelOptions):
 
 @dataclass(frozen=True)
 class HybridCvnetOptions(EncoderOptions):
-    """`filters` are the first convolution's. The dense layers have `head_width` units and half as many."""
+    """`filters` are the first convolution's. The linear layers have `head_width` units and half as many."""
 
     depth: int = 4
     filters: int = 16

@@ -16,9 +16,9 @@ _KERNEL_VALUES = 2**20  # held at a time
 
 
 class Svm(nn.Module):
-    """Complex (N, C, size, size) patches to real (N, classes) logits, from the target pixel alone.
+    """Maps complex (N, C, size, size) patches to real (N, classes) logits, from the target pixel alone.
 
-    Each pair of classes has a contest with an RBF kernel, and a logit is the number of contests that a class wins.
+    Each pair of classes has a classifier with an RBF kernel (one-vs-one). A logit is the number of votes for a class.
     """
 
     support: Tensor
@@ -29,38 +29,38 @@ class Svm(nn.Module):
     def __init__(self, inputs: Inputs, options: SvmOptions) -> None:
         super().__init__()
         self.options, self.real_channels, self.classes = options, inputs.real_channels, inputs.logits
-        contests = self.classes * (self.classes - 1) // 2
-        shapes = {"support": (0, inputs.real_scalars), "weights": (0, contests), "intercepts": (contests,), "gamma": ()}
+        pairs = self.classes * (self.classes - 1) // 2
+        shapes = {"support": (0, inputs.real_scalars), "weights": (0, pairs), "intercepts": (pairs,), "gamma": ()}
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
 
     def features(self, z: Tensor) -> Tensor:
-        """The target pixels' float64 (N, real scalars)."""
+        """Return the target pixels as float64 (N, real scalars)."""
         return as_real_channels(z[:, :, z.shape[2] // 2, z.shape[3] // 2], self.real_channels).double()
 
     def fit(self, inputs: Tensor, labels: Tensor) -> None:
         """Learn from complex (N, C, size, size) patches and their int64 (N,) labels."""
         features, present = self.features(inputs).detach().cpu().numpy(), labels.unique().tolist()
         gamma = self.options.gamma / (features.shape[1] * (features.var() or 1))
-        contests = {pair: index for index, pair in enumerate(combinations(range(self.classes), 2))}
+        pairs = {pair: index for index, pair in enumerate(combinations(range(self.classes), 2))}
         # A class without training pixels loses to every class that has some.
-        intercepts = np.array([1.0 if first in present else -1.0 for first, _ in contests])
-        support, weights = features[:0], np.zeros((0, len(contests)))
+        intercepts = np.array([1.0 if first in present else -1.0 for first, _ in pairs])
+        support, weights = features[:0], np.zeros((0, len(pairs)))
         if len(present) > 1:
             from sklearn.svm import SVC
 
             machine = SVC(C=self.options.c, gamma=gamma).fit(features, labels.cpu().numpy())
-            support, weights = machine.support_vectors_, np.zeros((len(machine.support_), len(contests)))
+            support, weights = machine.support_vectors_, np.zeros((len(machine.support_), len(pairs)))
             owners = np.repeat(np.arange(len(present)), machine.n_support_)
             sign = -1 if len(present) == 2 else 1  # Only with two classes does a positive value mean the second.
             for (first, second), intercept in zip(
                 combinations(range(len(present)), 2), machine.intercept_, strict=True
             ):
-                contest = contests[present[first], present[second]]
-                intercepts[contest] = sign * intercept
-                # A vector's coefficients are in the order of its rivals, which leaves out its own class.
-                for owner, rival in [(first, second - 1), (second, first)]:
-                    weights[owners == owner, contest] = sign * machine.dual_coef_[rival, owners == owner]
+                column = pairs[present[first], present[second]]
+                intercepts[column] = sign * intercept
+                # A vector's coefficients are in the order of the other classes, without its own.
+                for owner, other in [(first, second - 1), (second, first)]:
+                    weights[owners == owner, column] = sign * machine.dual_coef_[other, owners == owner]
         state = {"support": support, "weights": weights, "intercepts": intercepts, "gamma": gamma}
         self.load_state_dict({name: torch.tensor(values, dtype=torch.float64) for name, values in state.items()})
 

@@ -15,7 +15,10 @@ _CFAT_MAPS, _CFAT_HEAD_WIDTH = 4, 128
 
 
 def _encoder(options: EncoderOptions, hidden: int, **style: Any) -> nn.Module:
-    """Layers on real (N, tokens, width), then a LayerNorm. `nn.TransformerEncoder` would start all layers equal."""
+    """Return encoder layers for real (N, tokens, width), then a LayerNorm.
+
+    `nn.TransformerEncoder` would start all layers with equal weights.
+    """
     layers = (
         nn.TransformerEncoderLayer(options.width, options.heads, hidden, options.dropout, batch_first=True, **style)
         for _ in range(options.depth)
@@ -24,7 +27,7 @@ def _encoder(options: EncoderOptions, hidden: int, **style: Any) -> nn.Module:
 
 
 class Vit(nn.Module):
-    """Complex (N, C, size, size) patches to real (N, classes) logits. Zeros complete the last tokens."""
+    """Maps complex (N, C, size, size) patches to real (N, classes) logits. Zeros complete the last tokens."""
 
     def __init__(self, inputs: Inputs, options: VitOptions) -> None:
         super().__init__()
@@ -43,7 +46,7 @@ class Vit(nn.Module):
 
 
 class Cfat(nn.Module):
-    """Complex (N, C, size, size) patches to real (N, classes) logits. A token is a whole map, or its transpose."""
+    """Maps complex (N, C, size, size) patches to real (N, classes) logits. A token is a whole map, or its transpose."""
 
     def __init__(self, inputs: Inputs, options: CfatOptions) -> None:
         super().__init__()

@@ -10,21 +10,21 @@ from polsweep.nn.parts import as_real_channels
 
 
 class _ChannelsLastConv(nn.Conv2d):
-    """On real (N, H, W, C), the layout of all other layers here."""
+    """A convolution on real (N, H, W, C), the layout of all other layers here."""
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
 
 
 class _PixelLinear(nn.Linear):
-    """On real (N, H, W, C), by the faster of the CPU's matrix products."""
+    """A linear layer on real (N, H, W, C), which takes the faster of the CPU's matrix products."""
 
     def forward(self, x: Tensor) -> Tensor:
         return linear(x.flatten(0, 2), self.weight, self.bias).unflatten(0, x.shape[:3])
 
 
 class VssBlock(nn.Module):
-    """A pre-norm residual mixer around the scan, then an MLP, on real (N, H, W, width)."""
+    """Applies a pre-norm residual mixer around the scan, then an MLP, to real (N, H, W, width)."""
 
     def __init__(self, width: int, state_size: int) -> None:
         super().__init__()
@@ -47,7 +47,7 @@ class VssBlock(nn.Module):
 
 
 class Vmamba(nn.Module):
-    """Complex (N, C, size, size) patches to real (N, classes) logits."""
+    """Maps complex (N, C, size, size) patches to real (N, classes) logits."""
 
     def __init__(self, inputs: Inputs, options: VmambaOptions) -> None:
         super().__init__()

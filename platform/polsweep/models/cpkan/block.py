@@ -16,7 +16,20 @@ MakeLayer = Callable[[int, int, tuple[int, int]], nn.Module]
 
 
 class MultiBranchBlock(nn.Module):
-    """Eq. 10: k×k, 1×1, k×1 and 1×k branches; a 1×1 layer mixes their outputs, raw and normalised."""
+    """Eq. 10: k×k, 1×1, k×1 and 1×k branches, whose outputs a 1×1 layer mixes, both raw and normalised.
+
+    Args:
+        in_channels: The channels of the (N, C, H, W) input.
+        out_channels: The channels of the output.
+        options: They give k, the branches' width and the domain.
+        make_layer: Builds a layer from its input channels, its output channels and its kernel's (height, width).
+
+    Example:
+        >>> from functools import partial
+        >>> block = MultiBranchBlock(2, 5, CpkanOptions(), partial(KanConv2d, grid=kan.Grid()))
+        >>> block(torch.randn(3, 2, 4, 4, dtype=torch.complex64)).shape
+        torch.Size([3, 5, 4, 4])
+    """
 
     def __init__(self, in_channels: int, out_channels: int, options: CpkanOptions, make_layer: MakeLayer) -> None:
         super().__init__()

@@ -1,8 +1,9 @@
-"""CV-CPKAN's evaluation of every patch of a window at once, computing only once what overlapping patches share.
+"""The dense form of CV-CPKAN, which computes only once what the overlapping patches of a window share.
 
-Two patches agree on an activation unless it has felt the zero padding of one of them. That is decided along each axis
-separately, so the distinct activations of a layer form a grid of nodes: (distinct rows, distinct columns, channels).
-With 3×3 kernels, a pixel has 3² nodes in the first block and 5² in the second, where its patch has 16² and 8².
+Two patches agree on an activation unless the zero padding of one of them has reached it. That is decided along each
+axis separately, so the distinct activations of a layer form a grid of nodes: (distinct rows, distinct columns,
+channels). With 3×3 kernels, a pixel has 3² nodes in the first block and 5² in the second, where its patch has 16²
+and 8².
 """
 
 from dataclasses import dataclass
@@ -36,18 +37,18 @@ class _Axis:
     patches: Tensor  # (patches, pooled side): the pooled nodes of each patch
 
     def reads(self, side: int) -> Tensor:
-        """`taps` for a branch whose kernel has this side. One that reads no neighbour has just the inputs' nodes."""
+        """Return `taps` for a branch whose kernel has this side. With a side of 1, its nodes are just its inputs."""
         return self.taps if side == self.taps.shape[1] else torch.arange(self.inputs)[:, None]
 
     def spread(self, side: int) -> Tensor:
-        """(nodes, 1): the node of such a branch that stands for each node of the block."""
+        """Return (nodes, 1): the node of such a branch that stands for each node of the block."""
         kernel = self.taps.shape[1]
         return torch.arange(len(self.taps))[:, None] if side == kernel else self.taps[:, kernel // 2, None]
 
 
 @lru_cache(maxsize=256)
 def _axes(patches: int, size: int, kernel: int, blocks: int) -> list[_Axis]:
-    """Each block's nodes, for this many neighbouring patches."""
+    """Return each block's nodes, for this many neighbouring patches."""
 
     def distinct(windows: np.ndarray) -> tuple[Tensor, np.ndarray]:
         found, numbers = np.unique(windows.reshape(-1, windows.shape[2]), axis=0, return_inverse=True)
@@ -69,17 +70,17 @@ def _branches(block: Any) -> list[KanConv2d | Conv2d]:
 
 
 def _shape(layer: KanConv2d | Conv2d) -> tuple[int, int, int]:
-    """The kernel's height and width, and the real outputs."""
+    """Return the kernel's height and width, and the number of real outputs."""
     parts, height, width, *_, outputs = (layer.coefficients if isinstance(layer, KanConv2d) else layer.weight).shape
     return height, width, parts * outputs
 
 
-def _weights(layer: torch.nn.Module) -> int:
+def _weight_count(layer: torch.nn.Module) -> int:
     return sum(parameter.numel() for parameter in layer.parameters())
 
 
-def _sums(values: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """y[r, c] = Σ values[rows[r, a], columns[c, b], a, b] over a and b, for (R, C, A, B, D) `values`.
+def _gather_sums(values: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Return y[r, c] = Σ values[rows[r, a], columns[c, b], a, b] over a and b, for (R, C, A, B, D) `values`.
 
     (R, C, D) values serve every a and b.
     """
@@ -99,7 +100,7 @@ def _convolve(layer: KanConv2d | Conv2d, x: Tensor, rows: _Axis, columns: _Axis)
         by_tap = kan.convolve(x[None], [functions], layer.grid)[0]
     else:
         by_tap = x @ real_weight(layer.weight).movedim(2, 0).flatten(1)
-    y = _sums(by_tap.unflatten(2, (height, width, -1)), rows.reads(height), columns.reads(width))
+    y = _gather_sums(by_tap.unflatten(2, (height, width, -1)), rows.reads(height), columns.reads(width))
     return y if isinstance(layer, KanConv2d) else y.add_(layer.bias)
 
 
@@ -118,12 +119,12 @@ def _multi_branch(block: MultiBranchBlock, x: Tensor, rows: _Axis, columns: _Axi
         else:
             mixed = torch.cat([nodes, affine(nodes, matrix)], dim=1).flatten(1) @ real_weight(weight)[0, 0]
         height, width, _ = _shape(branch)
-        total = _sums(mixed.unflatten(0, raw.shape[:2]), rows.spread(height), columns.spread(width)).add_(total)
+        total = _gather_sums(mixed.unflatten(0, raw.shape[:2]), rows.spread(height), columns.spread(width)).add_(total)
     return total
 
 
 class DenseCpkan:
-    """`model` in evaluation mode on all its `size`×`size` patches in a window, `height`×`width` of them."""
+    """Evaluates `model`, in evaluation mode, on all the `size`×`size` patches of a window."""
 
     def __init__(self, model: Cpkan, size: int) -> None:
         self.model, self.size = model, size
@@ -135,7 +136,7 @@ class DenseCpkan:
         return list(zip(self.stages, rows, columns, strict=True))
 
     def logits(self, window: Tensor, tops: Tensor, lefts: Tensor) -> Tensor:
-        """(N, classes), for the patches with these int64 (N,) corners in a normalised complex (C, H, W) `window`."""
+        """Return the (N, classes) logits of the patches with these int64 (N,) corners in complex (C, H, W) `window`."""
         is_complex, z = self.model.is_complex, window[None]
         x = to_parts(z if is_complex else as_real_channels(z, self.model.real_channels))[0]
         for (block, activation, _), rows, columns in self._plan(*(side - self.size + 1 for side in z.shape[2:])):
@@ -144,27 +145,27 @@ class DenseCpkan:
                 z = from_parts(_multi_branch(block, x, rows, columns)[None], is_complex)
             else:
                 z = block[1](from_parts(_convolve(block[0], x, rows, columns)[None], is_complex))
-            x = _sums(to_parts(activation(z))[0], rows.pairs, columns.pairs).div_(4)
+            x = _gather_sums(to_parts(activation(z))[0], rows.pairs, columns.pairs).div_(4)
         down, across = rows.patches.to(x.device)[tops], columns.patches.to(x.device)[lefts]
         nodes = down[:, :, None] * x.shape[1] + across[:, None]
         pooled = x.flatten(0, 1).index_select(0, nodes.flatten()).unflatten(0, nodes.shape)
         return self.model.head(from_parts(pooled, is_complex).flatten(1))
 
     def cost(self, height: int, width: int) -> float:
-        """About how many patches the model evaluates one by one in the same time."""
+        """Return about how many single patches take as long as a window of `height`×`width` patches."""
         dense = single = 0.0
         for level, ((block, *_), rows, columns) in enumerate(self._plan(height, width)):
             branches = _branches(block)
-            mixing = _weights(block.mix) / len(branches) if isinstance(block, MultiBranchBlock) else 0
+            mixing = _weight_count(block.mix) / len(branches) if isinstance(block, MultiBranchBlock) else 0
             for branch in branches:
                 down, across, _ = _shape(branch)
                 nodes = len(rows.reads(down)) * len(columns.reads(across))
-                dense += _weights(branch) * rows.inputs * columns.inputs + mixing * nodes
-                single += (_weights(branch) + mixing) * (self.size >> level) ** 2
+                dense += _weight_count(branch) * rows.inputs * columns.inputs + mixing * nodes
+                single += (_weight_count(branch) + mixing) * (self.size >> level) ** 2
         return (_GATHERING * dense + _FIXED_USES * len(self.stages)) / single
 
     def largest_tensor(self, height: int, width: int) -> int:
-        """In real numbers, to within a small factor."""
+        """Return the real numbers in the largest tensor for such a window, to within a small factor."""
         sizes = [height * width * self.model.head.in_features]
         for (block, *_), rows, columns in self._plan(height, width):
             down, across, outputs = _shape(_branches(block)[0])

@@ -1,4 +1,4 @@
-"""CV-CPKAN (doi 10.3390/rs18020330, Section 2.6), and the simpler networks of its Table 5."""
+"""The CV-CPKAN network (Section 2.6 of its paper)."""
 
 from itertools import pairwise
 
@@ -16,7 +16,15 @@ from polsweep.nn.spline import Grid
 
 
 class Cpkan(nn.Module):
-    """Complex (N, C, size, size) patches to (N, classes) logits, which are real if the domain is."""
+    """Maps complex (N, C, size, size) patches to (N, classes) logits, which are real if the domain is.
+
+    `polsweep.create_model("cv-cpkan", ...)` builds it from plain arguments.
+
+    Example:
+        >>> model = Cpkan(Inputs(channels=6, classes=4, patch_size=4), CpkanOptions(width=2))
+        >>> model(torch.randn(2, 6, 4, 4, dtype=torch.complex64)).dtype
+        torch.complex64
+    """
 
     def __init__(self, inputs: Inputs, options: CpkanOptions) -> None:
         super().__init__()

@@ -1,9 +1,10 @@
-"""What a job may set on CV-CPKAN. This module imports no torch, so that a job file is checked at once."""
+"""What a job may set on CV-CPKAN, and its registry entry. This module imports no torch."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from polsweep.errors import InputError
+from polsweep.models.entry import ModelEntry
 from polsweep.models.options import ModelOptions
 
 
@@ -34,7 +35,11 @@ class CpkanOptions(ModelOptions):
         self._require_odd_kernel(self.kernel_size)
 
     def used(self) -> dict[str, Any]:
-        unused = ["grid_size", "grid_range"] * (self.layer == "conv") + ["expansion"] * (self.block == "plain")
+        unused = set()
+        if self.layer == "conv":
+            unused |= {"grid_size", "grid_range"}
+        if self.block == "plain":
+            unused.add("expansion")
         return {name: value for name, value in asdict(self).items() if name not in unused}
 
     def check_patch_size(self, patch_size: int) -> None:
@@ -43,3 +48,14 @@ class CpkanOptions(ModelOptions):
                 f"{self.blocks} blocks halve a patch of {patch_size} pixels to nothing. "
                 f"Use fewer blocks, or a patch_size of at least {2**self.blocks}."
             )
+
+
+ENTRIES = {
+    "cv-cpkan": ModelEntry(
+        "Complex-valued convolutional Kolmogorov–Arnold network, with its CNN and real ablations",
+        CpkanOptions,
+        "polsweep.models.cpkan.network:Cpkan",
+        tasks=("pixel",),
+        results_version=1,
+    ),
+}

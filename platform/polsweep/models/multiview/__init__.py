@@ -1,1 +1,1 @@
-"""An ensemble of small networks that see a pixel's surroundings at several grains."""
+"""An ensemble of small networks that see a pixel's surroundings at several scales."""

@@ -1,4 +1,8 @@
-"""From matrices to what the members read. Tensors are real, with their channels first."""
+"""The features that the ensemble's members read.
+
+They are computed from planes: a real (N, P + 1, ...) tensor with the P real numbers of each matrix, and then a plane
+that is 1 where there is data.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -12,7 +16,7 @@ _RIDGE = 0.01
 
 
 def cell_means(planes: Tensor, cell: int, stride: int) -> Tensor:
-    """Boxcar means of (N, P + 1, H, W) planes whose last is 1 where there is data. Each keeps that form."""
+    """Return the boxcar means of (N, P + 1, H, W) planes over the pixels with data, again as planes."""
     if cell == 1:
         return planes
     sums = F.avg_pool2d(planes, cell, stride, divisor_override=1)
@@ -20,17 +24,19 @@ def cell_means(planes: Tensor, cell: int, stride: int) -> Tensor:
 
 
 class Features(nn.Module):
-    """Whitened log powers and coherences, of T3's Pauli channels and of HH and VV, or of C2.
+    """Computes whitened log powers and coherences: of T3's Pauli channels and of HH and VV, or of C2.
 
-    Brightness varies from field to field far more than the ratios that tell classes apart. Whitening gives those
-    their due. Its statistics are of all that `observe` has been shown, on all workers.
+    Brightness varies from field to field far more than the ratios that tell classes apart. Whitening gives the ratios
+    as much weight. Its statistics are of all the planes that `observe` was given, on all workers.
     """
 
     moments: Tensor
 
     def __init__(self, powers: int) -> None:
         super().__init__()
-        self.powers, self.count = powers, powers**2 + 4 * (powers == 3)
+        self.powers = powers
+        # HH and VV add two powers and a coherence to those of T3.
+        self.count = powers**2 + 4 if powers == 3 else powers**2
         self.register_buffer("moments", torch.zeros(self.count + 1, self.count + 1, dtype=torch.float64))
 
     def unwhitened(self, planes: Tensor) -> Tensor:
@@ -53,15 +59,15 @@ class Features(nn.Module):
         self.moments += sum_over_workers(rows.T @ rows)
 
     def whitening(self) -> Tensor:
-        """The float32 (count, count + 1) matrix that maps [features, 1] to zero mean and unit covariance."""
+        """Return the float32 (count, count + 1) matrix that maps [features, 1] to zero mean and unit covariance."""
         means = self.moments.nan_to_num() / self.moments[-1, -1].clamp(min=1)
         mean = means[:-1, -1:]
         variances, axes = torch.linalg.eigh(means[:-1, :-1] - mean @ mean.T)
-        # The symmetric root, which alone does not jump as the statistics drift.
+        # Only the symmetric root does not jump as the statistics drift.
         root = axes * (variances.clamp(min=0) + _RIDGE).rsqrt() @ axes.T
         return torch.cat([root, -root @ mean], 1).float()
 
     def forward(self, planes: Tensor, whitening: Tensor) -> Tensor:
-        """(N, P + 1, ...) planes to (N, ..., count) features, which are 0 where there is no data."""
+        """Map (N, P + 1, ...) planes to (N, ..., count) features, which are 0 where there is no data."""
         features = F.linear(self.unwhitened(planes).movedim(1, -1), whitening[:, :-1], whitening[:, -1])
         return features * planes[:, -1, ..., None].sign()

@@ -1,7 +1,8 @@
 """The ensemble's members. Each works in two steps, so that overlapping patches can share the first.
 
-`encode` maps cells to codes, alike at every place. Its cells lie `spacing` apart in its input: 1 in a view's grid,
-and the view's stride in a region of the scene. `decide` maps a pixel's `taps` of codes to logits.
+`encode` maps cells to codes, in the same way at every position. Its cells lie `spacing` apart in its input: 1 in a
+view's grid, and the view's stride in a region of the scene. `classify` maps the square of codes around a pixel to its
+logits. That square has `taps` codes to a side, `tap_spacing` cells apart.
 """
 
 import math
@@ -15,7 +16,8 @@ from torch import Tensor, nn
 from polsweep.models.multiview.options import MultiviewOptions, View
 from polsweep.nn.norm import BatchNorm2d
 
-Describe = Callable[[Tensor], Tensor]
+# Maps planes to whitened features.
+FeatureMap = Callable[[Tensor], Tensor]
 _HEADS, _HIDDEN = 4, 128
 
 
@@ -51,38 +53,37 @@ class Pooling(nn.Module):
         return F.softplus(4 * self.likeness - 1)
 
     def encode(self, planes: Tensor, features: Tensor, spacing: int | None = None) -> list[Tensor]:
-        """(N, P + 1, H, W) planes and their (N, H, W, F) features to (N, H, W, ·) embeddings, biases and planes."""
+        """Map (N, P + 1, H, W) planes and their (N, H, W, F) features to (N, H, W, ·) embeddings, biases and planes."""
         embedded, planes = self.embed(features), planes.movedim(1, -1)
         return [embedded, 1e4 * (planes[..., -1:] - 1) - embedded.square() @ self._weights().T, planes]
 
-    def decide(self, codes: list[Tensor], describe: Describe) -> Tensor:
+    def classify(self, codes: list[Tensor], features_of: FeatureMap) -> Tensor:
         embedded, biases, planes = (code.flatten(1, 2) for code in codes)
         biases = biases.mT - self.squared_distances * (-2 * self.log_radii[:, None]).exp() / 2
         centres, weights = embedded[:, self.taps**2 // 2, None], 2 * self._weights()
         for _ in range(2):
-            # Minus the weighted squared distance from the centre, but for a term that the softmax cancels.
+            # This is minus the weighted squared distance from the centre, but for a term that the softmax cancels.
             shares = torch.baddbmm(biases, centres * weights, embedded.mT).softmax(-1)
             centres = shares @ embedded
-        return self.head(torch.cat([describe((shares @ planes).mT), centres], -1).flatten(1))
+        return self.head(torch.cat([features_of((shares @ planes).mT), centres], -1).flatten(1))
 
 
 class Convolution(nn.Module):
-    """A small CNN without padding. In training, one that `turns` sees each batch mirrored or turned at random."""
+    """A small CNN without padding. If it `augments`, it mirrors or turns each training batch at random."""
 
-    def __init__(self, view: View, features: int, classes: int, options: MultiviewOptions, turns: bool) -> None:
+    def __init__(self, view: View, features: int, classes: int, options: MultiviewOptions, augments: bool) -> None:
         super().__init__()
-        self.view, self.turns = view, turns
+        self.view, self.augments = view, augments
         self.taps, self.tap_spacing = view.side, 1
         self.convolutions, self.norms = cast(list[nn.Conv2d], nn.ModuleList()), nn.ModuleList()
         for outputs in (options.width, 2 * options.width, 2 * options.width):
-            kernel, stride = min(self.taps, 3), 1 + (self.taps > 7)
+            kernel = min(self.taps, 3)
+            stride = 2 if self.taps > 7 else 1
             self.convolutions.append(nn.Conv2d(features, outputs, kernel, stride, bias=False))
             self.norms.append(BatchNorm2d(outputs, is_complex=False))
-            features, self.taps, self.tap_spacing = (
-                outputs,
-                (self.taps - kernel) // stride + 1,
-                self.tap_spacing * stride,
-            )
+            features = outputs
+            self.taps = (self.taps - kernel) // stride + 1
+            self.tap_spacing *= stride
         self.head = nn.Sequential(
             nn.Dropout(options.dropout),
             nn.Linear(features * self.taps**2, _HIDDEN),
@@ -91,18 +92,22 @@ class Convolution(nn.Module):
         )
 
     def encode(self, planes: Tensor, features: Tensor, spacing: int | None = None) -> list[Tensor]:
-        """(N, H, W, F) features to (N, H', W', channels)."""
-        if self.training and self.turns:
-            rows, columns, transposed = torch.randint(2, (3,)).tolist()
-            features = features.flip([1] * rows + [2] * columns).transpose(1, 1 + transposed).contiguous()
+        """Map (N, H, W, F) features to (N, H', W', channels)."""
+        if self.training and self.augments:
+            flips_rows, flips_columns, transposes = torch.randint(2, (3,)).tolist()
+            features = features.flip([axis for axis, flips in [(1, flips_rows), (2, flips_columns)] if flips])
+            if transposes:
+                features = features.transpose(1, 2)
+            features = features.contiguous()
         x = features.movedim(-1, 1)
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
             if spacing is None:
                 x = convolution(x)
             else:
-                x, spacing = F.conv2d(x, convolution.weight, dilation=spacing), spacing * convolution.stride[0]
+                x = F.conv2d(x, convolution.weight, dilation=spacing)
+                spacing *= convolution.stride[0]
             x = norm(x).relu()
         return [x.movedim(1, -1)]
 
-    def decide(self, codes: list[Tensor], describe: Describe) -> Tensor:
+    def classify(self, codes: list[Tensor], features_of: FeatureMap) -> Tensor:
         return self.head(codes[0].flatten(1))

@@ -1,8 +1,9 @@
-"""What a job may set on the multiview ensemble. Free of torch, like all options."""
+"""What a job may set on the multiview ensemble, and its registry entry. This module imports no torch."""
 
 from dataclasses import dataclass
 
 from polsweep.errors import InputError
+from polsweep.models.entry import ModelEntry
 from polsweep.models.options import ModelOptions
 
 _MOST_MEMBERS, _MOST_STRIDE, _RADIUS = 8, 16, 7
@@ -17,7 +18,7 @@ class View:
 
     @property
     def cell(self) -> int:
-        """The side of the boxcar that makes a cell."""
+        """The side of the boxcar that makes a cell: the stride, rounded up to an odd number."""
         return self.stride | 1
 
     @property
@@ -30,7 +31,7 @@ class View:
         return self.radius * self.stride + self.cell // 2
 
     def within(self, patch_size: int) -> "View":
-        """With as many cells as fit in the patch. The radius is negative if none does."""
+        """Return the view with as many cells as fit in the patch. Its radius is negative if none does."""
         return View(self.stride, min(((patch_size - 1) // 2 - self.cell // 2) // self.stride, self.radius))
 
 
@@ -66,5 +67,31 @@ class MultiviewOptions(ModelOptions):
             raise InputError("pooling or convolution must list at least one stride")
 
     def check_patch_size(self, patch_size: int) -> None:
-        if patch_size < (cell := View(stride := max(self.pooling + self.convolution)).cell):
+        stride = max(self.pooling + self.convolution)
+        cell = View(stride).cell
+        if patch_size < cell:
             raise InputError(f"a stride of {stride} needs a patch_size of at least {cell}, not {patch_size}")
+
+
+ENTRIES = {
+    "multiview": ModelEntry(
+        "Ensemble of small real networks that pool or convolve a pixel's surroundings at several scales",
+        MultiviewOptions,
+        "polsweep.models.multiview.network:Multiview",
+        tasks=("pixel",),
+        results_version=1,
+        defaults={
+            "data.patch_size": 31,
+            "train.epochs": 40,
+            "train.batch_size": 64,
+            "train.lr": 5e-3,
+            "train.weight_decay": 0.5,
+            "train.loss": "ce",
+            "train.label_smoothing": 0.1,
+            "train.flips": False,
+            "train.keep": "last",
+        },
+        reads_raw=True,
+        is_ensemble=True,
+    ),
+}

@@ -1,6 +1,6 @@
-"""The ResNet, UNet and autoencoder of "Shift-Equivariant Complex-Valued Convolutional Neural Networks".
+"""The three shift-equivariant networks, and the encoder and decoder that they share.
 
-Each takes complex64 (N, C, H, W) of any size, and is complex or a real twin as its options say.
+Each takes complex64 (N, C, H, W) of any size, and is complex or real as its options say.
 """
 
 from itertools import pairwise
@@ -21,7 +21,7 @@ from polsweep.nn.projections import MeanSoftmax, Mlp, Norm, PolyDec, ProductSoft
 
 
 class Block(nn.Module):
-    """Twice a convolution, batch norm and activation, plus a 1×1 shortcut."""
+    """A residual block: a convolution, batch norm and activation, twice, plus a 1×1 shortcut."""
 
     def __init__(self, in_channels: int, out_channels: int, options: PolyphaseOptions, normalise: bool = True) -> None:
         super().__init__()
@@ -58,19 +58,19 @@ def _sampler(channels: int, next_channels: int, options: PolyphaseOptions) -> Sa
     return FixedSampler(smooth=options.sampling == "lpf")
 
 
-class Halving(NamedTuple):
+class EncoderLevel(NamedTuple):
     """What the decoder needs from one level of the encoder."""
 
     sampler: Sampler
     features: Tensor
     weights: Tensor
 
-    def undo(self, z: Tensor) -> Tensor:
+    def upsample(self, z: Tensor) -> Tensor:
         return self.sampler.restore(z, self.weights, self.features.shape[2:])
 
 
 class Encoder(nn.Module):
-    """A stem, then `depth` times a halving and a block that doubles the channels."""
+    """Applies a stem, then `depth` times a sampler that halves the resolution and a block that doubles the channels."""
 
     def __init__(self, inputs: Inputs, options: PolyphaseOptions) -> None:
         super().__init__()
@@ -81,42 +81,46 @@ class Encoder(nn.Module):
         self.samplers = nn.ModuleList(_sampler(*step, options) for step in pairwise(options.widths))
         self.blocks = nn.ModuleList(Block(*step, options) for step in pairwise(options.widths))
 
-    def forward(self, z: Tensor) -> tuple[Tensor, list[Halving]]:
+    def forward(self, z: Tensor) -> tuple[Tensor, list[EncoderLevel]]:
         if z.ndim != 4 or z.shape[1] != self.inputs.channels or not z.is_complex():
             raise ValueError(f"expected complex (N, {self.inputs.channels}, H, W), got {z.dtype} {tuple(z.shape)}")
         z = self.stem(z if self.is_complex else as_real_channels(z, self.inputs.real_channels))
-        halvings = []
+        levels = []
         for sampler, block in zip(self.samplers, self.blocks, strict=True):
             assert isinstance(sampler, Sampler)
             halved, weights = sampler(self.pool(z))
-            halvings.append(Halving(sampler, z, weights))
+            levels.append(EncoderLevel(sampler, z, weights))
             z = block(halved)
-        return z, halvings
+        return z, levels
 
 
 class Decoder(nn.Module):
-    """The encoder's mirror: each level restores the pixels that it kept and, with `skips`, joins its features."""
+    """Mirrors the encoder: each level restores the pixels that it kept and, with `skips`, joins its features."""
 
     def __init__(self, out_channels: int, options: PolyphaseOptions, skips: bool) -> None:
         super().__init__()
-        self.skips, steps = skips, pairwise(reversed(options.widths))
-        self.blocks = nn.ModuleList(Block(wide + skips * narrow, narrow, options) for wide, narrow in steps)
+        self.skips = skips
+        self.blocks = nn.ModuleList(
+            Block(wide + narrow if skips else wide, narrow, options)
+            for wide, narrow in pairwise(reversed(options.widths))
+        )
         self.output = CircularConv2d(options.widths[0], out_channels, 1, options.is_complex)
 
-    def forward(self, z: Tensor, halvings: list[Halving]) -> Tensor:
-        for block, halving in zip(self.blocks, reversed(halvings), strict=True):
+    def forward(self, z: Tensor, levels: list[EncoderLevel]) -> Tensor:
+        for block, level in zip(self.blocks, reversed(levels), strict=True):
             assert isinstance(block, Block)
             # A 1×1 layer commutes with upsampling, and costs a quarter before it.
-            shortcut, z = halving.undo(block.shortcut(z, slice(-z.shape[1], None))), halving.undo(z)
+            shortcut = level.upsample(block.shortcut(z, slice(-z.shape[1], None)))
+            z = level.upsample(z)
             if self.skips:
-                shortcut = shortcut + block.shortcut(halving.features, slice(halving.features.shape[1]))
-                z = concatenate([halving.features, z])
+                shortcut = shortcut + block.shortcut(level.features, slice(level.features.shape[1]))
+                z = concatenate([level.features, z])
             z = block(z, shortcut)
         return self.output(z)
 
 
 class ClassifierHead(nn.Module):
-    """Latent vectors (N, features) to real (N, classes) logits."""
+    """Maps latent vectors (N, features) to real (N, classes) logits."""
 
     def __init__(self, features: int, classes: int, options: PolyphaseOptions) -> None:
         super().__init__()
@@ -130,7 +134,7 @@ class ClassifierHead(nn.Module):
 
 
 class ResNet(nn.Module):
-    """Images to real (N, classes) logits."""
+    """Maps images to real (N, classes) logits."""
 
     def __init__(self, inputs: Inputs, options: PolyphaseOptions) -> None:
         super().__init__()
@@ -145,7 +149,7 @@ class ResNet(nn.Module):
 
 
 class UNet(nn.Module):
-    """Images to real (N, classes, H, W) logits."""
+    """Maps images to real (N, classes, H, W) logits."""
 
     def __init__(self, inputs: Inputs, options: PolyphaseOptions) -> None:
         super().__init__()
@@ -158,7 +162,7 @@ class UNet(nn.Module):
 
 
 class Autoencoder(nn.Module):
-    """Images to their complex (N, C, H, W) reconstructions."""
+    """Maps images to their complex (N, C, H, W) reconstructions."""
 
     def __init__(self, inputs: Inputs, options: PolyphaseOptions) -> None:
         super().__init__()

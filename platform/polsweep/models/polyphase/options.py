@@ -1,10 +1,11 @@
-"""What a job may set on the shift-equivariant networks. Free of torch, like all options."""
+"""What a job may set on the shift-equivariant networks, and their registry entries. This module imports no torch."""
 
 import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from polsweep.errors import InputError
+from polsweep.models.entry import ModelEntry
 from polsweep.models.options import ModelOptions
 
 _MAX_CHANNELS = 2048
@@ -68,7 +69,7 @@ class PolyphaseOptions(ModelOptions):
 
     def used(self) -> dict[str, Any]:
         projects = self.is_complex and self.sampling == "lps"
-        reaches = {
+        is_used = {
             "projection": projects,
             "poly_order": projects and self.projection == "polydec",
             "mlp_sizes": projects and self.projection == "mlp",
@@ -76,7 +77,7 @@ class PolyphaseOptions(ModelOptions):
             "low_pass": self.sampling in ("lps", "aps"),
         }
         values = asdict(self) | {"mlp_sizes": list(self.mlp_sizes)}
-        return {name: value for name, value in values.items() if reaches.get(name, True)}
+        return {name: value for name, value in values.items() if is_used.get(name, True)}
 
 
 @dataclass(frozen=True)
@@ -88,5 +89,34 @@ class AutoencoderOptions(PolyphaseOptions):
     depth: int = 2
 
     def latent_ratio(self, in_channels: int) -> float:
-        """The real scalars of the latent over those of a complex input. Above 1, nothing is compressed."""
-        return (1 + self.is_complex) * self.widths[-1] / 4**self.depth / (2 * in_channels)
+        """Return the real scalars of the latent over those of a complex input. Above 1, nothing is compressed."""
+        parts = 2 if self.is_complex else 1
+        return parts * self.widths[-1] / 4**self.depth / (2 * in_channels)
+
+
+ENTRIES = {
+    "resnet": ModelEntry(
+        "Shift-invariant residual classifier with polyphase sampling, complex or real",
+        PolyphaseOptions,
+        "polsweep.models.polyphase.networks:ResNet",
+        tasks=("image", "pixel"),
+        results_version=1,
+        space="polyphase",
+    ),
+    "unet": ModelEntry(
+        "Shift-equivariant UNet with polyphase sampling, complex or real",
+        PolyphaseOptions,
+        "polsweep.models.polyphase.networks:UNet",
+        tasks=("segmentation",),
+        results_version=1,
+        space="polyphase",
+    ),
+    "autoencoder": ModelEntry(
+        "Shift-equivariant autoencoder with polyphase sampling, complex or real",
+        AutoencoderOptions,
+        "polsweep.models.polyphase.networks:Autoencoder",
+        tasks=("reconstruction",),
+        results_version=1,
+        space="polyphase",
+    ),
+}

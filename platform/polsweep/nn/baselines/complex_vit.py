@@ -1,4 +1,4 @@
-"""The complex vision transformer of HybridCVNet and CV-MsAtViT. Only its dense layers mix the two parts."""
+"""The complex vision transformer of HybridCVNet and CV-MsAtViT. Only its linear layers mix the two parts."""
 
 import math
 
@@ -13,7 +13,7 @@ _TOKEN_SIDE = 3
 
 
 class PartNorm(nn.Module):
-    """A LayerNorm for each part: complex (..., width) to its real and imaginary parts, of that shape."""
+    """Applies a LayerNorm to each part of complex (..., width), and returns the real and the imaginary parts."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -54,7 +54,7 @@ class WideAttention(nn.Module):
 
 
 class ComplexEncoderLayer(nn.Module):
-    """Pre-norm residual attention on each part, then a complex MLP, on complex (N, tokens, width)."""
+    """Applies pre-norm residual attention to each part of complex (N, tokens, width), then a complex MLP."""
 
     def __init__(self, width: int, heads: int, dropout: float) -> None:
         super().__init__()
@@ -69,7 +69,7 @@ class ComplexEncoderLayer(nn.Module):
 
 
 class ComplexVit(nn.Module):
-    """Complex (N, side, side, maps) to (N, `head_width` // 2) features. Zeros complete the last 3×3 tokens."""
+    """Maps complex (N, side, side, maps) to (N, `head_width` // 2) features. Zeros complete the last 3×3 tokens."""
 
     def __init__(
         self, side: int, maps: int, width: int, depth: int, heads: int, head_width: int, dropout: float

@@ -1,4 +1,4 @@
-"""Complex dense layers and what goes between them, on complex tensors whose features lie along the last axis."""
+"""Complex fully connected layers and what goes between them. Features lie along the last axis."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,25 +15,31 @@ Activation = Callable[[Tensor], Tensor]
 
 
 def glorot_weight(shape: tuple[int, ...], fan_in: int, fan_out: int) -> nn.Parameter:
-    """The parts of a complex weight, uniform with E|w|² = 2 / (fan-in + fan-out)."""
+    """Return the parts of a new complex weight, uniform with E|w|² = 2 / (fan-in + fan-out)."""
     bound = math.sqrt(3 / (fan_in + fan_out))
     return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
 
 
 def on_parts(activation: Activation, z: Tensor) -> Tensor:
-    """A real activation, on the real and the imaginary parts separately."""
+    """Apply a real activation to the real and the imaginary parts separately."""
     return torch.view_as_complex(activation(torch.view_as_real(z)))
 
 
 def as_complex(parts: Tensor, like: Tensor) -> Tensor:
-    """Real (..., 2) as complex numbers of the dtype of `like`. Under autocast the parts come in a lower precision."""
+    """Turn real (..., 2) into complex numbers of the dtype of `like`. Under autocast the parts are less precise."""
     return torch.view_as_complex(parts.to(like.dtype.to_real()).contiguous())
 
 
 class ComplexLinear(nn.Module):
-    """Complex (..., inputs) to (..., outputs). `weight` is (inputs, outputs, 2): real and imaginary parts."""
+    """Maps complex (..., inputs) to (..., outputs). `weight` is (inputs, outputs, 2): real and imaginary parts.
 
-    is_complex, paired = True, ("weight", "bias")
+    Example:
+        >>> ComplexLinear(5, 3)(torch.randn(2, 5, dtype=torch.complex64)).shape
+        torch.Size([2, 3])
+    """
+
+    is_complex = True
+    paired = ("weight", "bias")
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
@@ -64,7 +70,7 @@ class ComplexDropout(nn.Dropout):
 
 
 class ComplexMlp(nn.Module):
-    """Dense layers between these `widths`, each followed by the activation and a dropout of its own rate."""
+    """Linear layers between these `widths`, each followed by the activation and a dropout of its own rate."""
 
     def __init__(self, widths: Sequence[int], activation: Activation, dropouts: Sequence[float]) -> None:
         super().__init__()

@@ -12,7 +12,7 @@ def _mean(z: Tensor, axis: int) -> Tensor:
 
 
 class SqueezeExcitation(nn.Module):
-    """`blocks` squeeze-and-excitation blocks in a row (Hu et al., CVPR 2018), on complex (places, maps, N)."""
+    """Applies `blocks` squeeze-and-excitation blocks in a row (Hu et al., CVPR 2018) to complex (pixels, maps, N)."""
 
     def __init__(self, maps: int, hidden: int, blocks: int) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class SqueezeExcitation(nn.Module):
 
 
 class CoordinateAttention(nn.Module):
-    """A gate for each row and each column of each map (Hou et al., CVPR 2021), on complex (N, H, W, maps)."""
+    """Gates each row and each column of each map (Hou et al., CVPR 2021) of complex (N, H, W, maps)."""
 
     def __init__(self, maps: int, hidden: int) -> None:
         super().__init__()

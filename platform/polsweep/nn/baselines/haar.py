@@ -5,9 +5,13 @@ from torch import Tensor
 
 
 def haar_level(x: Tensor) -> Tensor:
-    """Real (N, C, H, W) to (N, 4C, H // 2, W // 2). An odd last row and column are dropped.
+    """Map real (N, C, H, W) to (N, 4C, H // 2, W // 2). An odd last row and column are dropped.
 
     Neighbours a and b give (a + b) / 2 and |a − b|: first those in adjacent rows, then those in adjacent columns.
+
+    Example:
+        >>> haar_level(torch.tensor([[[[1.0, 3], [1, 3]]]])).flatten()
+        tensor([2., 0., 2., 0.])
     """
     for axis in (2, 3):
         pairs = x.shape[axis] // 2

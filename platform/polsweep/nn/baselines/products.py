@@ -22,7 +22,7 @@ def _as_images(x: Tensor) -> Tensor:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` on (rows, inputs)."""
+    """Compute `F.linear` on (rows, inputs)."""
     if not _suits_onednn(x, len(weight)):
         return F.linear(x, weight, bias)
     return F.conv2d(_as_images(x), weight[..., None, None], bias).permute(0, 2, 3, 1).flatten(0, 2)
@@ -42,5 +42,5 @@ class _Contract(torch.autograd.Function):
 
 
 def contract(left: Tensor, right: Tensor) -> Tensor:
-    """leftᵀ·right for two tall matrices. Neither is transposed or repacked, for the result or for its gradients."""
+    """Return leftᵀ·right for two tall matrices. Neither is transposed or repacked, for the result or its gradients."""
     return _Contract.apply(left, right) if _suits_onednn(left, right.shape[1]) else left.T @ right

@@ -41,12 +41,17 @@ class _Recurrence(torch.autograd.Function):
 
 
 def recurrence(decay: Tensor, drive: Tensor) -> Tensor:
-    """hₜ = decayₜ·hₜ₋₁ + driveₜ from h₋₁ = 0, along the first axis of two real tensors of one shape."""
+    """Solve hₜ = decayₜ·hₜ₋₁ + driveₜ from h₋₁ = 0, along the first axis of two real tensors of one shape.
+
+    Example:
+        >>> recurrence(torch.full((3,), 0.5), torch.ones(3))
+        tensor([1.0000, 1.5000, 1.7500])
+    """
     return _Recurrence.apply(decay, drive)
 
 
 class SelectiveScan(nn.Module):
-    """hₜ = exp(ΔₜA)hₜ₋₁ + ΔₜBₜxₜ and yₜ = Cₜhₜ + Dxₜ, with Δ, B and C computed from xₜ. Real (N, H, W, width).
+    """Computes hₜ = exp(ΔₜA)hₜ₋₁ + ΔₜBₜxₜ and yₜ = Cₜhₜ + Dxₜ on real (N, H, W, width). Δ, B and C depend on xₜ.
 
     The parameters' first axis is the order: by rows, by columns, and each of those backwards. The results are summed.
     """
@@ -73,7 +78,7 @@ class SelectiveScan(nn.Module):
         return (self._scan(line, order) + self._scan(line.flip(0), order + 2).flip(0)).view(grid.shape)
 
     def _scan(self, x: Tensor, order: int) -> Tensor:
-        """Cₜhₜ of (L, N, width) values."""
+        """Return Cₜhₜ for (L, N, width) values."""
         low_rank, write, read = (x @ self.selection[order]).split(self.sizes, dim=2)
         steps = F.softplus(low_rank @ self.step_weight[order] + self.step_bias[order])
         decay = (steps[:, :, None] * -self.log_rates[order].exp()).exp()

@@ -17,22 +17,22 @@ _MANY_MAPS = 16
 
 
 def as_volume(z: Tensor) -> Tensor:
-    """Complex (N, C, H, W) as (N, H, W, C, 1): one map, as deep as there are channels."""
+    """View complex (N, C, H, W) as (N, H, W, C, 1): one map, as deep as there are channels."""
     return z.permute(0, 2, 3, 1)[..., None]
 
 
 def as_plane(volume: Tensor) -> Tensor:
-    """(N, H, W, D, C) as (N, H, W, 1, D·C), on which a kernel of depth 1 is a 2-D one."""
+    """Reshape (N, H, W, D, C) to (N, H, W, 1, D·C), on which a kernel of depth 1 is a 2-D one."""
     return volume.flatten(3)[:, :, :, None]
 
 
 def join_maps(volumes: list[Tensor]) -> Tensor:
-    """Complex tensors joined along their last axis."""
+    """Join complex tensors along their last axis."""
     return torch.view_as_complex(torch.cat([torch.view_as_real(volume) for volume in volumes], dim=-2))
 
 
 def _real_kernel(weight: Tensor) -> Tensor:
-    """Complex (outputs, kh, kw, kd, inputs) as real (2·outputs, kh, kw, kd, 2·inputs), for alternating parts.
+    """Turn complex (outputs, kh, kw, kd, inputs) into real (2·outputs, kh, kw, kd, 2·inputs), for alternating parts.
 
     That is the order in which a channels-last convolution reads it. `parts.real_matrix` would cost a small layer a
     third of its time in copies.
@@ -50,7 +50,8 @@ class RectifiedConv3d(nn.Module):
     and the parts of `bias` alternate.
     """
 
-    is_complex, paired = True, ("weight", "bias")
+    is_complex = True
+    paired = ("weight", "bias")
 
     def __init__(self, inputs: int, outputs: int, kernel: tuple[int, int, int], groups: int = 1) -> None:
         super().__init__()

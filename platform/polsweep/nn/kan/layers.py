@@ -1,4 +1,4 @@
-"""Real and complex KAN layers (CV-CPKAN, doi 10.3390/rs18020330, Eqs. 1–7)."""
+"""The convolutional and the fully connected KAN layer."""
 
 import math
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from polsweep.nn import spline
 from polsweep.nn.kan.operations import convolve
-from polsweep.nn.parts import from_parts, require_channels, to_parts
+from polsweep.nn.parts import from_parts, part_count, require_channels, to_parts
 from polsweep.nn.spline import Grid
 
 
@@ -15,8 +15,19 @@ class KanConv2d(nn.Module):
     """A convolution whose every edge is a learned function φ(x) = w₁·SiLU(x) + w₂·Σ sᵢBᵢ(x).
 
     A complex edge has two independent functions and gives [φʳ(xʳ) − φⁱ(xⁱ)] + j[φʳ(xⁱ) + φⁱ(xʳ)].
-    Takes and returns (N, C, H, W), complex or real as `is_complex` says. Kernel sides are odd, and H and W stay.
-    Parameters are real, with axes (φʳ and φⁱ, kernel height, kernel width, input, term, output).
+    The layer takes and returns (N, C, H, W), and keeps H and W. Its parameters are real, with the axes
+    (φʳ and φⁱ, kernel height, kernel width, input, term, output).
+
+    Args:
+        in_channels: The channels of the input.
+        out_channels: The channels of the output.
+        kernel_size: The kernel's height and width, both odd.
+        grid: The knots of the splines Bᵢ.
+        is_complex: Whether the input and the output are complex.
+
+    Example:
+        >>> KanConv2d(6, 8, (3, 3), Grid(size=5))(torch.randn(2, 6, 4, 4, dtype=torch.complex64)).shape
+        torch.Size([2, 8, 4, 4])
     """
 
     paired = ("silu_weight", "spline_scale", "coefficients")
@@ -28,7 +39,7 @@ class KanConv2d(nn.Module):
         if any(side % 2 == 0 for side in kernel_size):
             raise ValueError(f"kernel sides must be odd, not {kernel_size}")
         self.grid, self.is_complex, self.in_channels = grid, is_complex, in_channels
-        edges = (1 + is_complex, *kernel_size, in_channels)
+        edges = (part_count(is_complex), *kernel_size, in_channels)
         bound = 1 / math.sqrt(in_channels * math.prod(kernel_size))
         self.silu_weight = nn.Parameter(torch.empty(*edges, 1, out_channels).uniform_(-bound, bound))
         self.spline_scale = nn.Parameter(torch.empty(*edges, 1, out_channels).uniform_(-bound, bound))
@@ -38,7 +49,7 @@ class KanConv2d(nn.Module):
         self.coefficients = nn.Parameter(torch.linalg.pinv(at_knots) @ noise)
 
     def functions(self) -> Tensor:
-        """The weights of each edge's terms, on the parameters' axes: the SiLU's, then the scaled coefficients."""
+        """Return the weights of each edge's terms, on the parameters' axes: the SiLU's, then each spline's."""
         return torch.cat([self.silu_weight, self.spline_scale * self.coefficients], dim=-2)
 
     def forward(self, z: Tensor) -> Tensor:
@@ -47,7 +58,18 @@ class KanConv2d(nn.Module):
 
 
 class KanLinear(nn.Module):
-    """A fully connected KAN layer (Eqs. 1 and 6): (N, in_features) to (N, out_features), complex or real."""
+    """A fully connected KAN layer (Eqs. 1 and 6), from (N, in_features) to (N, out_features).
+
+    Args:
+        in_features: The width of the input.
+        out_features: The width of the output.
+        grid: The knots of the splines.
+        is_complex: Whether the input and the output are complex.
+
+    Example:
+        >>> KanLinear(6, 3, Grid())(torch.randn(2, 6, dtype=torch.complex64)).shape
+        torch.Size([2, 3])
+    """
 
     def __init__(self, in_features: int, out_features: int, grid: Grid, is_complex: bool = True) -> None:
         super().__init__()

@@ -15,17 +15,29 @@ _SATURATED = 1e-14
 
 
 class LearnedSampler(Sampler):
-    """LPS: `scorer`, a shift-equivariant network, rates each phase, and `projection` makes the ratings real.
+    """Learned polyphase sampling (LPS), in which a network rates each phase.
 
-    Evaluation keeps the best phase. Training blends the phases by a Gumbel softmax or, if `straight_through`,
-    keeps one drawn phase and uses the blend's gradient.
+    Evaluation keeps the best phase. Training blends the phases by a Gumbel softmax, whose `temperature` starts at 1.
+
+    Args:
+        smooth: Whether a low-pass filter comes before halving and after doubling.
+        scorer: A shift-equivariant network. The mean of its output for a phase is that phase's rating.
+        projection: Makes the ratings real.
+        straight_through: Whether training keeps one drawn phase, and uses the blend only for its gradient.
+
+    Example:
+        >>> from polsweep.nn.projections import Norm
+        >>> sampler = LearnedSampler(False, nn.Identity(), Norm(), straight_through=False).eval()
+        >>> half, weights = sampler(torch.tensor([[[[1, 5j], [2, 3]]]]))
+        >>> half.item(), weights.tolist()
+        (5j, [[0.0, 1.0, 0.0, 0.0]])
     """
 
     def __init__(self, smooth: bool, scorer: nn.Module, projection: Projection, straight_through: bool) -> None:
         super().__init__(smooth)
         self.scorer, self.projection, self.straight_through = scorer, projection, straight_through
         self.temperature = 1.0
-        # Not buffers: DDP would overwrite them, and they do not belong in a checkpoint.
+        # These are not buffers: DDP would overwrite them, and they do not belong in a checkpoint.
         self.entropy_sum: Tensor | float = 0.0
         self.samples = 0
 
@@ -53,7 +65,7 @@ class LearnedSampler(Sampler):
 
 
 def _is_saturated(blend: Tensor) -> bool:
-    """Whether every softmax behind `blend` is one-hot, as at a low temperature. MSoftmax then gives halves."""
+    """Return whether every softmax behind `blend` is one-hot, as at a low temperature. MSoftmax then gives halves."""
     doubled = 2 * blend.detach()
     return bool(((doubled - doubled.round()).abs() < _SATURATED).all())
 
@@ -63,7 +75,15 @@ def _learned_samplers(model: nn.Module) -> list[LearnedSampler]:
 
 
 def set_temperature(model: nn.Module, tau: float) -> None:
-    """Set the Gumbel temperature at every level of `model` that has one."""
+    """Set the Gumbel temperature of every `LearnedSampler` in `model` to `tau`, which must be above 0.
+
+    Example:
+        >>> import polsweep
+        >>> model = polsweep.create_model("unet", in_channels=1, num_classes=2, width=2, depth=2)
+        >>> set_temperature(model, 0.1)
+        >>> [sampler.temperature for sampler in model.encoder.samplers]
+        [0.1, 0.1]
+    """
     for sampler in _learned_samplers(model):
         if not tau > 0:
             raise InputError(f"the Gumbel temperature must be above 0, not {tau}")
@@ -71,10 +91,17 @@ def set_temperature(model: nn.Module, tau: float) -> None:
 
 
 def selection_entropies(model: nn.Module) -> list[float]:
-    """Each learned level's mean entropy over the training samples since the last call, finest level first.
+    """Return each learned level's mean entropy over the training samples since the last call, finest level first.
 
     It is the entropy in nats of the scorer's distribution, without noise or temperature: from 0 for a certain
     choice to ln 4 for no preference. The list is empty if there is no such level or no such sample.
+
+    Example:
+        >>> from polsweep.nn.projections import Norm
+        >>> sampler = LearnedSampler(False, nn.Identity(), Norm(), straight_through=False)
+        >>> _ = sampler(torch.ones(1, 1, 2, 2, dtype=torch.complex64))  # Four phases that are all alike.
+        >>> [round(entropy, 3) for entropy in selection_entropies(sampler)]
+        [1.386]
     """
     entropies = []
     for sampler in _learned_samplers(model):

@@ -10,18 +10,22 @@ from polsweep.nn.phases import Blend, Spread, as_phases
 
 
 class Sampler(nn.Module):
-    """Keeps one phase of each sample, or a blend. `smooth` adds a low-pass before halving and after doubling."""
+    """Halves the resolution by keeping one phase of each sample, or a blend of them. `restore` doubles it again.
+
+    Args:
+        smooth: Whether a low-pass filter comes before halving and after doubling.
+    """
 
     def __init__(self, smooth: bool) -> None:
         super().__init__()
         self.smooth = smooth
 
     def select(self, x: Tensor, is_complex: bool) -> Tensor:
-        """The (N, 4) weights for the phases of real (N, H, W, parts·C)."""
+        """Return the (N, 4) weights for the phases of real (N, H, W, parts·C)."""
         raise NotImplementedError
 
     def forward(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """`z` at half its resolution, and the (N, 4) weights that its phases got."""
+        """Return `z` at half its resolution, and the (N, 4) weights that its phases got."""
         x = low_pass(to_parts(z)) if self.smooth else to_parts(z)
         x = wrap(x, (0, x.shape[1] % 2), (0, x.shape[2] % 2))
         weights = self.select(x, z.is_complex()).to(x.dtype)
@@ -35,7 +39,13 @@ class Sampler(nn.Module):
 
 
 class FixedSampler(Sampler):
-    """The baselines that ignore shifts: plain striding, or LPF if `smooth`. Both double by bilinear interpolation."""
+    """Ignores shifts: it is plain striding, or LPF if `smooth`. Both double by bilinear interpolation.
+
+    Example:
+        >>> half, weights = FixedSampler(smooth=False)(torch.tensor([[[[1.0, 2], [3, 4]]]]))
+        >>> half.item(), weights.tolist()
+        (1.0, [[1.0, 0.0, 0.0, 0.0]])
+    """
 
     def select(self, x: Tensor, is_complex: bool) -> Tensor:
         return F.one_hot(torch.full((len(x),), 3 if self.smooth else 0, device=x.device), 4)
@@ -46,14 +56,21 @@ class FixedSampler(Sampler):
 
 
 def phase_energies(x: Tensor) -> Tensor:
-    """The float64 (N, 4) squared norms of the phases of real (N, H, W, channels)."""
+    """Return the float64 (N, 4) squared norms of the phases of real (N, H, W, channels)."""
     # Pixels are summed in float64, so that their order, which a shift changes, cannot change a choice.
     energy = torch.linalg.vector_norm(x.detach(), dim=3, keepdim=True).double().square()
     return as_phases(energy).sum((3, 4, 5)).flatten(1)
 
 
 class AdaptiveSampler(Sampler):
-    """APS: the phase of largest L2 norm."""
+    """Adaptive polyphase sampling (APS), which keeps the phase of largest L2 norm.
+
+    Example:
+        >>> sampler = AdaptiveSampler(smooth=False)
+        >>> half, weights = sampler(torch.tensor([[[[1.0, 2], [9, 4]]]]))
+        >>> sampler.restore(half, weights, size=(2, 2)).tolist()
+        [[[[0.0, 0.0], [9.0, 0.0]]]]
+    """
 
     def select(self, x: Tensor, is_complex: bool) -> Tensor:
         return F.one_hot(phase_energies(x).argmax(1), 4)
