@@ -8,35 +8,68 @@ import math
 from itertools import pairwise
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from polsweep.nn import cpu
-from polsweep.nn.parts import to_parts
+from polsweep.nn.backends import operation
+from polsweep.nn.parts import part_count, to_parts
+
+
+@operation
+def modulus(x: Tensor) -> Tensor:
+    """Map real (..., 2) parts to their (..., 1) modulus."""
+    real, imag = x.split(1, dim=-1)
+    return torch.addcmul(real * real, imag, imag).clamp(min=torch.finfo(x.dtype).tiny).sqrt()
+
+
+@operation
+def polynomial(x: Tensor, weight: Tensor, order: int) -> Tensor:
+    """Map real (..., 2) parts to the (..., 1) values of a polynomial. `PolyDec` gives the order of its `weight`."""
+    a, b = (part.contiguous() for part in x.split(1, dim=-1))
+    rows = weight.split(list(range(order + 1, 0, -1)))
+    return _horner([_horner(list(row.unbind()), b) for row in rows], a)
+
+
+def _horner(coefficients: list[Tensor], x: Tensor) -> Tensor:
+    *lower, result = coefficients
+    for coefficient in reversed(lower):
+        result = torch.addcmul(coefficient, result, x)
+    return result
+
+
+@operation
+def perceptron(x: Tensor, parameters: list[Tensor]) -> Tensor:
+    """Map real (..., 2) parts to (..., 1) by a ReLU network. `parameters` has each layer's weight, then its bias."""
+    first, *others = zip(parameters[::2], parameters[1::2], strict=True)
+    y = F.linear(x.flatten(0, -2), *first)
+    for weight, bias in others:
+        y = F.linear(y.relu_(), weight, bias)
+    return y.view(*x.shape[:-1], 1)
 
 
 class Projection(nn.Module):
-    """Scores (N, K, H, W) to real logits of that shape. This base class serves real scores, and leaves them alone.
+    """Maps scores (N, K, H, W) to real logits of that shape. This base class is for real scores, and leaves them alone.
 
     Subclasses turn an element's parts into S real values (`values`), and S softmaxes into one (`combine`).
     """
 
     def values(self, x: Tensor) -> Tensor:
-        """Real (..., parts) to (..., S)."""
+        """Map real (..., parts) to (..., S)."""
         return x
 
     def combine(self, logits: Tensor) -> Tensor:
-        """(..., K, S) logits of S distributions to (..., K) logits of one."""
+        """Map the (..., K, S) logits of S distributions to the (..., K) logits of one."""
         return logits.sum(-1)
 
     def draw(self, noisy: Tensor) -> Tensor:
-        """The (N,) choices that (N, K, S) logits with Gumbel noise stand for."""
+        """Return the (N,) choices that (N, K, S) logits with Gumbel noise stand for."""
         return self.combine(noisy).argmax(1)
 
     def forward(self, z: Tensor) -> Tensor:
         return self.combine(self.values(_elements(z))).permute(0, 3, 1, 2)
 
     def pooled(self, z: Tensor) -> Tensor:
-        """The mean of `values` over each sample of (N, C, H, W), as float64 (N, S).
+        """Return the mean of `values` over each sample of (N, C, H, W), as float64 (N, S).
 
         Pixels are summed in float64, so that their order, which a shift changes, cannot change a choice.
         """
@@ -44,25 +77,34 @@ class Projection(nn.Module):
 
 
 def _elements(z: Tensor) -> Tensor:
-    return to_parts(z).unflatten(3, (z.shape[1], 1 + z.is_complex()))
+    return to_parts(z).unflatten(3, (z.shape[1], part_count(z.is_complex())))
 
 
 class Norm(Projection):
-    """The modulus, whose gradient at zero is zero."""
+    """Takes the modulus, whose gradient at zero is zero.
+
+    Example:
+        >>> Norm()(torch.tensor(3 + 4j).view(1, 1, 1, 1)).item()
+        5.0
+    """
 
     def values(self, x: Tensor) -> Tensor:
-        if cpu.serves(x):
-            from polsweep.nn.cpu import projections
-
-            return projections.modulus(x)
-        real, imag = x.split(1, dim=-1)
-        return torch.addcmul(real * real, imag, imag).clamp(min=torch.finfo(x.dtype).tiny).sqrt()
+        return modulus(x)
 
 
 class PolyDec(Projection):
-    """Eq. 13: a learned polynomial of the real part a and the imaginary part b, of total degree `order`.
+    """Eq. 13: a learned polynomial of the real part a and the imaginary part b.
 
     `weight` holds the coefficients of aⁱbʲ, sorted by i and then by j, so the constant comes first.
+
+    Args:
+        order: The polynomial's total degree.
+
+    Example:
+        >>> projection = PolyDec(order=1)
+        >>> projection.weight.data = torch.tensor([100.0, 10.0, 1.0])  # 100 + 10b + a
+        >>> projection(torch.tensor(3 + 4j).view(1, 1, 1, 1)).item()
+        143.0
     """
 
     def __init__(self, order: int) -> None:
@@ -74,39 +116,27 @@ class PolyDec(Projection):
         self.weight = nn.Parameter(torch.empty(len(degrees)).uniform_(-0.5, 0.5) * damping)
 
     def values(self, x: Tensor) -> Tensor:
-        if cpu.serves(x):
-            from polsweep.nn.cpu import projections
-
-            return projections.polynomial(x, self.weight, self.order)
-        a, b = (part.contiguous() for part in x.split(1, dim=-1))
-        rows = self.weight.split(list(range(self.order + 1, 0, -1)))
-        return _horner([_horner(list(row.unbind()), b) for row in rows], a)
-
-
-def _horner(coefficients: list[Tensor], x: Tensor) -> Tensor:
-    *lower, result = coefficients
-    for coefficient in reversed(lower):
-        result = torch.addcmul(coefficient, result, x)
-    return result
+        return polynomial(x, self.weight, self.order)
 
 
 class Mlp(Projection):
-    """Eq. 14: a ReLU network from the two parts, through layers of `sizes`, to one value."""
+    """Eq. 14: a ReLU network from the two parts to one value.
+
+    Args:
+        sizes: The width of each hidden layer.
+
+    Example:
+        >>> logits = Mlp((8, 8))(torch.randn(2, 7, 4, 4, dtype=torch.complex64))
+        >>> logits.shape, logits.dtype
+        (torch.Size([2, 7, 4, 4]), torch.float32)
+    """
 
     def __init__(self, sizes: tuple[int, ...]) -> None:
         super().__init__()
         self.layers = nn.ModuleList(nn.Linear(*step) for step in pairwise([2, *sizes, 1]))
 
     def values(self, x: Tensor) -> Tensor:
-        if cpu.serves(x):
-            from polsweep.nn.cpu import projections
-
-            return projections.perceptron(x, list(self.layers.parameters()))
-        first, *others = self.layers
-        y = first(x.flatten(0, -2))
-        for layer in others:
-            y = layer(y.relu_())
-        return y.view(*x.shape[:-1], 1)
+        return perceptron(x, list(self.layers.parameters()))
 
 
 class MeanSoftmax(Projection):

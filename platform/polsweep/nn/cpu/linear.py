@@ -7,19 +7,13 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from polsweep.nn.cpu import in_parallel
-from polsweep.nn.cpu.fourier_kernels import multiply, panel_width
-from polsweep.nn.cpu.tracing import HAS_AVX512, LANES
+from polsweep.nn.cpu.batched_product import multiply, panel_width
 
 _TILE_ROWS = 96
 
 
-def suits(x: Tensor, weight: Tensor) -> bool:
-    """Whether `Linear` takes (rows, inputs) `x` and an (inputs, outputs) `weight`, and is worth it."""
-    return HAS_AVX512 and len(x) % 2 == 0 and all(side % LANES == 0 for side in weight.shape)
-
-
 def _tiles(start: int, stop: int) -> list[tuple[int, int, int]]:
-    """The first row, the number and the height of the whole tiles in these pairs of rows, then of the last tile."""
+    """Cut these pairs of rows into whole tiles and a last one. Return the first row, count and height of both kinds."""
     whole, rest = divmod(2 * (stop - start), _TILE_ROWS)
     return [(2 * start, whole, _TILE_ROWS), (2 * stop - rest, 1, rest)]
 
@@ -38,8 +32,8 @@ def _product(x: Tensor, weight: Tensor) -> Tensor:
     return y
 
 
-class Linear(torch.autograd.Function):
-    """x·weight, for a contiguous `x`."""
+class _Linear(torch.autograd.Function):
+    """Computes x·weight for a contiguous `x`."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
@@ -49,16 +43,21 @@ class Linear(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, y_gradient: Tensor) -> tuple[Tensor | None, Tensor]:
-        x, weight, slopes = (tensor.detach().contiguous() for tensor in (*ctx.saved_tensors, y_gradient))
+        x, weight, gradients = (tensor.detach().contiguous() for tensor in (*ctx.saved_tensors, y_gradient))
         inputs, outputs = weight.shape
 
         def work(start: int, stop: int) -> Tensor:
             share = torch.zeros_like(weight)
             for first, count, rows in _tiles(start, stop):
-                left, right = (x[first:], rows * inputs, 1, inputs), (slopes[first:], rows * outputs, outputs, 1)
+                left, right = (x[first:], rows * inputs, 1, inputs), (gradients[first:], rows * outputs, outputs, 1)
                 result = (share, 0, outputs, 1)
                 multiply(count, inputs, rows, outputs, True, *left, *right, *result, panel=panel_width(outputs))
             return share
 
         first, *others = in_parallel(work, len(x) // 2)
-        return _product(slopes, weight.T) if ctx.needs_input_grad[0] else None, sum(others, first)
+        return _product(gradients, weight.T) if ctx.needs_input_grad[0] else None, sum(others, first)
+
+
+def pointwise(x: Tensor, weight: Tensor, bias: None) -> Tensor:
+    """Compute `polsweep.nn.circular.pointwise` for an even number of pixels, and whole vectors of channels."""
+    return _Linear.apply(x.flatten(0, 2).contiguous(), weight).unflatten(0, x.shape[:3])
