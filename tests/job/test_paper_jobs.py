@@ -59,7 +59,7 @@ def test_each_model_has_its_own_defaults_under_what_the_job_states():
 def test_a_search_takes_its_models_space_and_its_winner_stays_with_that_model():
     job = {"data": {"simulate": {}}, "search": {"trials": 5}, "ablate": {"arms": {"vit": {"model.name": "vit"}}}}
     for name in (name for name, entry in MODELS.items() if "pixel" in entry.tasks):
-        assert len(Plan(load_job(job, {"model.name": name})).space) > 2
+        assert len(Plan(load_job(job, {"model.name": name})).searches[None].space) > 2
     plan = Plan(load_job(job))
     assert plan.settings({"train.lr": 0.5, "model.grid_size": 9}, "vit", 0) == plan.settings({}, "vit", 0)
 
