@@ -21,12 +21,13 @@ from polsweep.training.loop import Run
 
 TINY = {
     "data": {"simulate": {"height": 72, "width": 72, "classes": 3, "field_size": 10}, "patch_size": 4},
-    "split": {"train": 0.02, "val": 0.02, "test": 0.05},
+    "split": {"kind": "blocks", "train": 0.02, "val": 0.02, "test": 0.05},
     "model": {"layer": "conv", "block": "plain", "blocks": 1},
     "train": {"epochs": 3, "batch_size": 32, "lr": 0.02},
 }
 TILES = {
     "data": {"simulate": {"height": 96, "width": 96, "classes": 3, "field_size": 16, "basis": "S2"}, "patch_size": 16},
+    "split": {"kind": "blocks"},
     "model": {"width": 4, "depth": 2},
     "train": {"epochs": 3, "batch_size": 5, "lr": 0.01},
 }
@@ -102,7 +103,7 @@ class CountingWorker(Worker):
         if len(self.steps) == self.stop_after:
             raise KeyboardInterrupt
         step = super().advance(group)
-        assert not any(step.ended.values()), step.ended
+        assert all(fault is None or fault.ends_campaign for fault in step.ended.values()), step.ended
         self.steps += step.advanced
         return step
 
@@ -111,6 +112,7 @@ def run_job(folder, changes=(), base=TINY, page=False, mlflow=False, stop_after=
     """Runs a campaign in this process. Returns its tables, and the id of each step's run."""
     worker = CountingWorker(stop_after)
     with ExitStack() as stack:
+        stack.enter_context(patch("polsweep.training.controls._TREES", 5))
         if not page:
             stack.enter_context(patch("polsweep.reporting.render.page.page_files", return_value={"index.html": b""}))
         if not mlflow:
@@ -122,6 +124,7 @@ def run_job(folder, changes=(), base=TINY, page=False, mlflow=False, stop_after=
         )
         console = Console(file=io.StringIO())
         _, tables = campaign.run(console, "polsweep run job.yaml")
+    assert "MLflow is behind" not in (said := console.file.getvalue()), said
     return tables, worker.steps
 
 

@@ -1,19 +1,27 @@
 """The uniform cubic B-spline grid of a KAN edge, and the KAN convolution as a torch formula."""
 
-import shutil
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
-from importlib.util import find_spec
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from polsweep.nn.backends import operation
+
 
 @dataclass(frozen=True)
 class Grid:
-    """`size` intervals on [-`range`, `range`], and three more on each side in which the splines fade to zero."""
+    """The knots of a KAN layer's splines. Three more intervals lie on each side, in which the splines fade to zero.
+
+    Args:
+        size: The number of intervals on [-`range`, `range`].
+        range: Half the width of the grid.
+
+    Example:
+        >>> grid = Grid(size=4, range=1.0)
+        >>> grid.spacing, grid.first_knot, grid.coefficients
+        (0.5, -2.5, 7)
+    """
 
     size: int = 5
     range: float = 1.0
@@ -34,31 +42,50 @@ class Grid:
     def coefficients(self) -> int:
         return self.size + 3
 
+    def centres(self, like: Tensor) -> Tensor:
+        """Return the (coefficients,) positions of the splines' peaks, with the dtype and device of `like`."""
+        knots = torch.arange(2, self.coefficients + 2, dtype=like.dtype, device=like.device)
+        return self.first_knot + self.spacing * knots
 
-def _features(x: Tensor, centres: Tensor) -> Tensor:
+
+def features_around(x: Tensor, centres: Tensor) -> Tensor:
+    """Compute `features` for splines with these evenly spaced `centres`."""
     distance = (x.unsqueeze(-1) - centres).abs() / (centres[1] - centres[0])
     splines = (F.relu(2 - distance) ** 3 - 4 * F.relu(1 - distance) ** 3) / 6
     return torch.cat([F.silu(x).unsqueeze(-1), splines], dim=-1)
 
 
-@cache
-def _features_on(device_type: str) -> Callable[[Tensor, Tensor], Tensor]:
-    # Triton builds its launchers with the machine's C compiler. One shape-generic kernel serves every layer.
-    fused = device_type == "cuda" and find_spec("triton") and (shutil.which("gcc") or shutil.which("clang"))
-    return torch.compile(_features, dynamic=True) if fused else _features
-
-
+@operation
 def features(x: Tensor, grid: Grid) -> Tensor:
-    """Real `x` (...) to (..., 1 + grid.coefficients): its SiLU, then each B-spline in closed form (Eq. 2)."""
-    centres = grid.first_knot + grid.spacing * torch.arange(2, grid.coefficients + 2, dtype=x.dtype, device=x.device)
-    return _features_on(x.device.type)(x.flatten(), centres).view(*x.shape, 1 + grid.coefficients)
+    """Return the terms of Eq. 2 at each value: its SiLU, then each B-spline in closed form.
+
+    Args:
+        x: A real tensor of any shape (...).
+        grid: The knots.
+
+    Returns:
+        Real (..., 1 + grid.coefficients).
+
+    Example:
+        >>> features(torch.tensor(0.0), Grid(size=2))
+        tensor([0.0000, 0.0000, 0.1667, 0.6667, 0.1667, 0.0000])
+    """
+    return features_around(x.flatten(), grid.centres(like=x)).view(*x.shape, 1 + grid.coefficients)
 
 
 def kan_conv2d(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:
-    """Real KAN convolution (Eq. 3): features once per pixel, then one ordinary convolution.
+    """Compute a real KAN convolution (Eq. 3): the features once for each pixel, then one ordinary convolution.
 
-    `x` is (N, H, W, C) and `weight` (kernel height, kernel width, C, 1 + grid.coefficients, outputs); the result is
-    (N, H, W, outputs). The input is padded with zeros, so a tap beyond the border adds φ(0).
+    The input is padded with zeros, so a tap beyond the border adds φ(0).
+
+    Args:
+        x: Real (N, H, W, C).
+        weight: Real (kernel height, kernel width, C, 1 + grid.coefficients, outputs).
+        grid: The knots.
+
+    Example:
+        >>> kan_conv2d(torch.randn(2, 5, 5, 3), torch.randn(3, 3, 3, 9, 4), Grid(size=5)).shape
+        torch.Size([2, 5, 5, 4])
     """
     down, across = (side // 2 for side in weight.shape[:2])
     padded = F.pad(x, (0, 0, across, across, down, down))

@@ -14,7 +14,7 @@ LABELS = np.kron(np.random.default_rng(0).integers(-1, 3, (13, 17)), np.ones((12
 
 
 def drawn(layout, seed=0, mask=None, **keys):
-    settings = SplitSettings(**keys)
+    settings = SplitSettings(**{"kind": "blocks"} | keys)
     return layout.draw(layout.regions(settings, mask), settings, seed)
 
 
@@ -28,10 +28,10 @@ def test_distances_by_brute_force():
 def test_random_tiles_are_70_15_15_for_every_seed():
     layout = TileLayout(LABELS, 8)
     split, other = drawn(layout, kind="random"), drawn(layout, 1, kind="random")
-    sizes = np.array([len(items) for items in vars(split).values()])
+    sizes = np.array([len(items) for items in split.parts.values()])
     assert sizes / sizes.sum() == pytest.approx([0.7, 0.15, 0.15], abs=0.01)
     assert np.array_equal(split.test, other.test)
-    pixels = np.concatenate([layout.units(items) for items in vars(split).values()])
+    pixels = np.concatenate([layout.units(items) for items in split.parts.values()])
     assert len(pixels) == len(set(pixels)) == (LABELS[:152, :200] >= 0).sum()
 
 
@@ -39,7 +39,7 @@ def test_random_tiles_are_70_15_15_for_every_seed():
 def test_grouped_tiles_stay_together_and_clear_of_a_filter(buffer):
     layout = TileLayout(LABELS, 8)
     split = drawn(layout, buffer=buffer, block_size=32)
-    blocks = [{(item // 204 // 32, item % 204 // 32) for item in items} for items in vars(split).values()]
+    blocks = [{(item // 204 // 32, item % 204 // 32) for item in items} for items in split.parts.values()]
     assert all(one and other and not one & other for one, other in combinations(blocks, 2))
     assert layout.geography(replace(split, test=np.concatenate([split.val, split.test]))).to_train.min() > buffer
 
@@ -53,7 +53,7 @@ def test_a_tile_across_two_regions_of_a_mask_is_dropped():
 
 def assert_no_overlap(images):
     split = drawn(ImageLayout(images))
-    for one, other in combinations(vars(split).values(), 2):
+    for one, other in combinations(split.parts.values(), 2):
         is_near = abs(images.positions[one][:, None] - images.positions[other]).max(2) < images.shape[0]
         assert len(one) and len(other)
         assert not (is_near & (images.scenes[one][:, None] == images.scenes[other])).any()

@@ -1,13 +1,13 @@
-"""Numba kernels for float32 tensors on the CPU. They need no compiler on the machine.
+"""The back end for float32 tensors on the CPU. Its kernels need Numba, and no C compiler. See docs/kernels.md.
 
-Importing this package is free: Numba loads with the kernel modules, once `serves` has said yes.
+`kernels` lists the operations that have a kernel, and `tracing` is the language that the kernels are written in.
+This module has the helpers with which they prepare tensors and share work among threads.
 """
 
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from importlib.util import find_spec
 from itertools import pairwise
 from typing import TypeVar
 
@@ -16,22 +16,14 @@ from torch import Tensor
 
 Result = TypeVar("Result")
 
-# A bare GPU image has torch and numpy alone.
-_HAS_NUMBA = find_spec("numba") is not None
-
-
-def serves(tensor: Tensor) -> bool:
-    """Whether these kernels can take `tensor`; the layers' torch formulas take all others."""
-    return _HAS_NUMBA and tensor.is_cpu and tensor.dtype == torch.float32 and not torch.compiler.is_compiling()
-
 
 def flat(tensor: Tensor) -> Tensor:
-    """The elements in order. It shares the memory of a contiguous tensor, and copies any other."""
+    """Return the elements in order. The result shares the memory of a contiguous tensor, and is a copy of any other."""
     return tensor.detach().contiguous().view(-1)
 
 
 def padded(tensor: Tensor, multiple: int) -> Tensor:
-    """`flat`, with zeros after it if its length is no multiple of `multiple`."""
+    """Return `flat(tensor)`, with zeros after it if its length is no multiple of `multiple`."""
     missing = -tensor.numel() % multiple
     return torch.nn.functional.pad(flat(tensor), (0, missing)) if missing else flat(tensor)
 
