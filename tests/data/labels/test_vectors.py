@@ -1,7 +1,9 @@
 """Polygons and points as labels: where they land, which class they get, and what is refused."""
 
 import json
+import sqlite3
 import tracemalloc
+from contextlib import closing
 from dataclasses import asdict
 from http.server import BaseHTTPRequestHandler
 
@@ -280,6 +282,16 @@ def test_no_file_makes_gdal_fetch_a_url_or_read_another_file(read, tmp_path, pol
                 (file := tmp_path / f"other{suffix}").write_text(f"<OGRVRTDataSource>{layer}</OGRVRTDataSource>")
                 with pytest.raises(InputError):
                     read(labels=file)
+        # A true GeoPackage, whose table of features stands for another data source.
+        file = vectors(tmp_path / "virtual.gpkg", on_ground(SHAPES), crop=CROPS)
+        table = f"CREATE VIRTUAL TABLE virtual USING VirtualOGR('/vsicurl/http://{host}/real.geojson')"
+        with closing(sqlite3.connect(file, isolation_level=None)) as database:
+            database.execute("PRAGMA writable_schema = ON")
+            database.execute("DELETE FROM sqlite_master WHERE type = 'trigger'")
+            database.execute("UPDATE sqlite_master SET sql = ?, rootpage = 0 WHERE name = 'virtual'", [table])
+        with pytest.raises(InputError):
+            read(labels=file)
+
         url = f"http://{host}/crs"
         for crs in ({"type": "link", "properties": {"href": url}}, {"type": "name", "properties": {"name": url}}):
             real.write_text(json.dumps(json.loads(real.read_text()) | {"crs": crs}))
