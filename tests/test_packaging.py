@@ -9,11 +9,10 @@ import pandas as pd
 import pytest
 
 ROOT = Path(__file__).parents[1]
-SMALL = ["train.epochs=1", "seeds=[0]", "search.trials=2", "search.finalists=1"]
+SMALL = ["train.epochs=1", "seeds=[0]", "search.trials=2", "search.finalists=1", "ablate=null", "split.folds=2"]
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
 def test_an_installed_package_runs_the_quickstart(tmp_path, source):
     pip, target = [sys.executable, "-m", "pip", "--quiet"], tmp_path / "installed"
     requirement = f"git+{ROOT.as_uri()}"
@@ -28,5 +27,5 @@ def test_an_installed_package_runs_the_quickstart(tmp_path, source):
     )
     subprocess.run([target / "bin/polsweep", "run", "quickstart", *SMALL], **outside)
     report = tmp_path / "campaigns/quickstart/report"
-    assert (pd.read_parquet(report / "summary.parquet")["runs"] == 1).all()
+    assert (pd.read_parquet(report / "summary.parquet")["seeds"] == 1).all()
     assert (report / "index.html").is_file()
