@@ -70,7 +70,7 @@ def test_scale_shrinks_every_part_of_the_work(tmp_path):
     plan = Plan(load_job(write_job(tmp_path, changes | {"seeds": list(range(30)), "scale": 0.1})))
     settings = plan.settings({}, None, 0)
     assert (plan.seeds, settings.train.epochs, settings.train.batch_size) == ((0, 1, 2), 2, 40)
-    for name, part in vars(start_run(tmp_path, base=settings.model_dump()).spec.split).items():
+    for name, part in start_run(tmp_path, base=settings.model_dump()).spec.split.parts.items():
         assert np.isin(part, getattr(whole, name)).all()
         assert 0 <= len(part) - 0.1 * len(getattr(whole, name)) < 3
 

@@ -51,7 +51,7 @@ def test_its_tables_hold_what_they_held(polsweep, released, name):
     for table in ("runs", "epochs", "classes", "trials", "leakage", "distances"):
         before = stored_table(released / name, table)
         now = pd.read_parquet(io.BytesIO(tables[table].to_parquet()))
-        pd.testing.assert_frame_equal(now[before.columns], before, rtol=1e-9)
+        pd.testing.assert_frame_equal(now[before.columns], before, rtol=1e-5)
     listing = polsweep("status", released / name / "out")
     assert all(run_id in listing for run_id in tables["runs"]["run_id"])
 

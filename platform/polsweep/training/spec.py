@@ -49,4 +49,6 @@ def layout_of(settings: RunSettings, data: Data) -> Layout:
         size = settings.data.patch_size or min(data.shape)
         return ImageLayout(data) if settings.task == "image" else MaskedImageLayout(data, size)
     assert settings.data.patch_size is not None
-    return PixelLayout(data.labels) if settings.task == "pixel" else TileLayout(data.labels, settings.data.patch_size)
+    if settings.task == "pixel":
+        return PixelLayout(data.labels, data.fields)
+    return TileLayout(data.labels, settings.data.patch_size, data.fields)
