@@ -2,9 +2,11 @@
 
 from polsweep.campaign.runner import Campaign
 from polsweep.campaign.survey import leakage
+from polsweep.data.labelled import LabelledScene
 from polsweep.records.manifest import BASE, MAIN
 from polsweep.reporting.analysis.leakage import leaks_more, mean_leakage, missing_classes, pooled_items
 from polsweep.support.phrases import listed, percentage
+from polsweep.training.spec import Data
 
 _PARTS = {"train": "training", "val": "validation", "test": "test"}
 _INDENT = " " * 9
@@ -46,14 +48,13 @@ def _data_lines(campaign: Campaign, protocol: str) -> list[str]:
     specs = campaign.specs[protocol, BASE]
     first, data = specs[0], specs[0].data
     of_first_seed = [campaign.factory.survey(spec) for spec in specs if spec.settings.seed == first.settings.seed]
-    size = f"{len(data.labels):,} patches" if data.labels.ndim != 2 else "×".join(map(str, data.labels.shape))
     classes = f", {len(data.classes)} classes" if data.classes else ""
     items = pooled_items(of_first_seed)
     counts = ", ".join(f"{items[part]:,} {name}" for part, name in _PARTS.items())
     found = mean_leakage(of_first_seed)
     overlap = f"; in the base, {_overlap(found)}" if found else ""
     kind = first.settings.split.kind if first.split.fold is None else f"{len(of_first_seed)} folds"
-    lines = [f"Data     {size} of {' '.join(data.channels)}{classes}", f"Split    {kind}: {counts}{overlap}"]
+    lines = [f"Data     {_described(data)}{classes}", f"Split    {kind}: {counts}{overlap}"]
     if "in_trained_field" in found:
         lines.append(f"{_INDENT}{percentage(found['in_trained_field'])} of test pixels lie in a field that also trains")
     if cut := of_first_seed[0]["cut_classes"]:
@@ -62,6 +63,16 @@ def _data_lines(campaign: Campaign, protocol: str) -> list[str]:
         if names:
             lines.append(f"{_INDENT}no {_PARTS[part]} data of: {', '.join(names)}")
     return lines
+
+
+def _described(data: Data) -> str:
+    if not isinstance(data, LabelledScene):
+        return f"{len(data.labels):,} patches of {' '.join(data.channels)}"
+    scenes = zip(data.canvas.names, data.canvas.bounds[:, 2:].tolist(), strict=True)
+    sizes = listed(f"{name} {height}×{width}".lstrip() for name, (height, width) in scenes)
+    if len(data.layers) == 1:
+        return f"{sizes} of {' '.join(data.channels)}"
+    return f"{sizes} in {len(data.layers)} layers ({listed(f'{each.name}: {each.basis}' for each in data.layers)})"
 
 
 def _leakier_arms(campaign: Campaign, protocol: str) -> list[str]:

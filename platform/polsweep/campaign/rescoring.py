@@ -88,6 +88,5 @@ def _copy_training(source: RunFolder, result: Result, target: RunFolder, has_sam
     if parameters is not None:
         target.write_history([current(epoch) for epoch in epochs], parameters)
     scores: dict[str, Any] = {"metrics": current(result.metrics), "confusion": current(result.confusion)}
-    target.commit(
-        replace(result, tested=False, by_cell=None, by_distance=None, **scores).with_costs(evaluation_seconds=0)
-    )
+    untested = replace(result, tested=False, by_cell=None, by_distance=None, by_scene=None, **scores)
+    target.commit(untested.with_costs(evaluation_seconds=0))

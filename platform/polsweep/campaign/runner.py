@@ -73,7 +73,7 @@ class Campaign:
         self.plan, self.folder = plan, campaign_folder(plan, folder)
         _check_folder(self.folder)
         self.executor = executor or RayExecutor(plan, address)
-        self.factory = SpecFactory(self.folder, plan.job.resources.workers)
+        self.factory = SpecFactory(self.folder, plan.job.resources.workers, max(each.margin for each in plan.variants))
         trials = [trial for search in plan.searches.values() for trial in self._check_search(search)]
         self.specs = {
             (protocol, arm or BASE): [self.factory.make(each) for each in plan.runs({}, arm, plan.seeds, protocol)]
@@ -154,7 +154,8 @@ def _check_searchable(trials: list[RunSpec], objectives: tuple[str, ...]) -> Non
             "a mask, or with 'kind: blocks' use a smaller data.patch_size or split.block_size."
         )
     channels = base.data.channels
-    for name, is_possible in (("cameron", channels == CHANNELS["S2"]), ("h_alpha", len(channels) > 1)):
+    is_one_matrix = len(channels) > 1 and base.data.basis not in ("intensity", "stack")
+    for name, is_possible in (("cameron", is_one_matrix and channels == CHANNELS["S2"]), ("h_alpha", is_one_matrix)):
         if not is_possible and any(name in objective for objective in objectives):
             raise InputError(f"search.metric: {name} cannot be computed from {' '.join(channels)}. Choose another.")
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,14 @@ import numpy as np
 from polsweep.campaign.survey import scene_maps, survey
 from polsweep.config.naming import fingerprint
 from polsweep.config.settings import RunSettings
+from polsweep.data.canvas import BLOCK
 from polsweep.data.collections.images import LabelledImages, load_images
-from polsweep.data.labelled import load_labelled_scene
+from polsweep.data.labelled import LabelledScene, load_labelled_scene
 from polsweep.data.opening import read_overlay
 from polsweep.data.sampling.folds import Folds
 from polsweep.data.sampling.layouts import Geography, Layout
 from polsweep.data.sampling.splits import Split, check_mask
+from polsweep.data.source import SceneSource
 from polsweep.errors import InputError, without_credentials
 from polsweep.records.run_folder import RunFolder
 from polsweep.support.memory import memory_allowance
@@ -25,14 +28,20 @@ from polsweep.user_code.loading import sources_of
 
 
 def _digest(array: np.ndarray) -> str:
-    return hashlib.sha256(repr(array.shape).encode() + array.tobytes()).hexdigest()
+    digest = hashlib.sha256(repr(array.shape).encode())
+    digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()
 
 
 class SpecFactory:
-    """Makes the specifications of a campaign's runs, reading each scene and drawing each split once."""
+    """Makes the specifications of a campaign's runs, reading each scene and drawing each split once.
 
-    def __init__(self, campaign: Place, workers: int = 1) -> None:
-        self._runs, self._workers = campaign / "runs", workers
+    Of a scene it holds the `margin` around the labels, or more for a run that needs it. So the widest margin of a
+    campaign's runs lets them all share one copy.
+    """
+
+    def __init__(self, campaign: Place, workers: int = 1, margin: int = 0) -> None:
+        self._runs, self._workers, self._margin = campaign / "runs", workers, margin
         self._made: dict[tuple[Any, ...], Any] = {}
         self._steering: list[RunSpec] = []
         self._bytes = 0
@@ -50,7 +59,7 @@ class SpecFactory:
         if settings.split.buffer is not None and settings.split.buffer < settings.reach:
             raise InputError(f"Test data would leak. Set split.buffer to at least {settings.reach}.")
         data, layout = self._data(settings), self.layout(settings)
-        key: tuple[Any, ...] = (id(layout), settings.split.model_dump_json())
+        key: tuple[Any, ...] = (id(layout), _ground_of(settings), settings.split.model_dump_json())
         regions, mask = self._once(key, _regions, settings, data, layout)
         # A trial is never tested, so nothing is withheld from it.
         steering = self._steering if test else []
@@ -76,7 +85,9 @@ class SpecFactory:
         data = self._data(settings)
         _check_patch_size(settings, data)
         tile = None if settings.task == "pixel" else settings.data.patch_size
-        return self._once(("layout", id(data), tile), layout_of, settings, data)
+        # Runs on other layers or under another filter have the same labels, and so share their layout and splits.
+        labels = self._once(("layout key", id(data)), _layout_key, data)
+        return self._once(("layout", labels, tile), layout_of, settings, data)
 
     def survey(self, spec: RunSpec) -> dict[str, Any]:
         return survey(spec, self.layout(spec.settings))
@@ -107,25 +118,36 @@ class SpecFactory:
         return self._made[key]
 
     def _data(self, settings: RunSettings) -> Data:
-        key = ("data", settings.task, settings.data.source().model_dump_json(), settings.wants_scattering)
-        return self._once(key, self._load, settings)
+        source, margin = settings.data.source(), -(-max(self._margin, settings.margin) // BLOCK) * BLOCK
+        if not settings.has_scene:
+            return self._once(("data", settings.task, source.model_dump_json()), self._load, settings, source, 0)
+        stack = source.model_copy(update={"layers": None})
+        key = ("data", settings.task, stack.model_dump_json(), settings.wants_scattering, margin)
+        scene = self._once(key, self._load, settings, stack, margin)
+        if source.layers is None:
+            return scene
+        return self._once((*key, source.layers), lambda: self._counted(scene.with_layers(source.layers)))
 
     def _labels_digest(self, settings: RunSettings) -> str:
         """Return what is the same for all runs on one scene and its labels, however that is filtered."""
         data = self._data(settings)
         return self._once(("labels", id(data)), _digest, data.labels) if data.classes else data.digest
 
-    def _load(self, settings: RunSettings) -> Data:
-        source, is_labelled = settings.data.source(), settings.task != "reconstruction"
-        data: Data = (
-            load_labelled_scene(source, settings.wants_scattering, is_labelled)
-            if settings.has_scene
-            else load_images(source, settings.task)
-        )
-        held = data.patches if isinstance(data, LabelledImages) else data.values
+    def _load(self, settings: RunSettings, source: SceneSource, margin: int) -> Data:
+        if not settings.has_scene:
+            return self._counted(load_images(source, settings.task))
+        is_labelled = settings.task != "reconstruction"
+        return self._counted(load_labelled_scene(source, settings.wants_scattering, is_labelled, margin))
+
+    def _counted(self, data: Data) -> Data:
+        """Return the data, if it fits in memory beside all that the campaign has loaded."""
+        held = data.patches if isinstance(data, LabelledImages) else data.values.blocks
         self._bytes += 0 if held is None else held.nbytes
         if self._bytes > 2 * memory_allowance():
-            raise InputError("The job's data, once for each filter or option, does not fit in memory. Use fewer.")
+            raise InputError(
+                f"The job's data takes over {self._bytes / 2**30:.1f} GiB, since it is held once for each filter, "
+                "choice of layers or option. That does not fit in memory. Use fewer."
+            )
         return data
 
     def _draw(
@@ -139,27 +161,53 @@ class SpecFactory:
             split = layout.draw(regions, settings.split, settings.seed)
         withheld = None
         if steering:
-            marked = np.logical_or.reduce([self._steered(trial, settings) for trial in steering])
+            marked = np.sort(layout.with_twins(np.concatenate([self._steered(each, settings) for each in steering])))
             if (steered := layout.touches(split.test, marked)).any():
                 split, withheld = split.without_tests(steered), _digest(split.test[steered])
         _check_parts(split, settings)
         return split, layout.geography(split), withheld
 
     def _steered(self, trial: RunSpec, settings: RunSettings) -> np.ndarray:
-        """Return a flat mask of the run's units that cover source pixels which the `trial` learnt from."""
-        theirs, ours, marked = trial.settings.data, settings.data, np.zeros(self._data(settings).labels.shape, bool)
+        """Return the run's units that cover source pixels which the `trial` learnt from."""
         # Under folds only validation steers: a trial trains on the same fields as the folds do.
         parts = [trial.split.val] if trial.settings.split.kind == "folds" else [trial.split.train, trial.split.val]
-        units = self.layout(trial.settings).units(np.concatenate(parts))
+        units, data = self.layout(trial.settings).units(np.concatenate(parts)), self._data(settings)
         if self._labels_digest(settings) == self._labels_digest(trial.settings):
-            marked.ravel()[units] = True
-        elif marked.ndim == 2 and (theirs.name, theirs.path, theirs.simulate) == (ours.name, ours.path, ours.simulate):
-            rows, columns = np.divmod(units, trial.data.labels.shape[1])
-            for down, across in np.ndindex(*theirs.multilook):
-                stored = np.column_stack([rows, columns]) * theirs.multilook + (down, across) + theirs.corner
-                places = (stored - ours.corner) // ours.multilook
-                marked[*places[((places >= 0) & (places < marked.shape)).all(1)].T] = True
-        return marked.ravel()
+            return units
+        found = [units[:0]]
+        if isinstance(data, LabelledScene) and isinstance(trial.data, LabelledScene):
+            scenes, places = trial.data.canvas.scene_of(units), trial.data.canvas.places(units)[:, :2]
+            sources = (enumerate(each.data.each_scene().values()) for each in (trial.settings, settings))
+            for (their_number, theirs), (our_number, ours) in product(*sources):
+                if _products(theirs) & _products(ours):
+                    moved = _on_other_grid(places[scenes == their_number], theirs, ours)
+                    is_inside = ((moved >= 0) & (moved < data.canvas.bounds[our_number, 2:])).all(1)
+                    found.append(data.canvas.pixels_at(our_number, *moved[is_inside].T))
+        return np.concatenate(found)
+
+
+def _products(source: SceneSource) -> set[object]:
+    """Return what a scene's pixels are read from. Two scenes that share any of it lie on one stored grid."""
+    return {source.name, source.path, source.simulate, *(layer.path for layer in source.stack or ())} - {None}
+
+
+def _on_other_grid(places: np.ndarray, theirs: SceneSource, ours: SceneSource) -> np.ndarray:
+    """Return the rows and columns, under our crop and multilook, of the stored pixels behind (N, 2) places of theirs."""
+    stored = [places * theirs.multilook + offset + theirs.corner for offset in np.ndindex(*theirs.multilook)]
+    return (np.concatenate(stored) - ours.corner) // ours.multilook
+
+
+def _layout_key(data: Data) -> object:
+    """Return what is the same for two data sets only if they have the same layout."""
+    if isinstance(data, LabelledImages):
+        return id(data)
+    arrays = [data.labels, data.canvas.bounds, data.twins, *([] if data.fields is None else [data.fields])]
+    return data.canvas.names, *map(_digest, arrays)
+
+
+def _ground_of(settings: RunSettings) -> str:
+    """Return the keys that say where the data lies, which decide how a split's mask is laid over it."""
+    return settings.data.source().model_dump_json(exclude={"layers", "filter", "dual_pol"})
 
 
 def _check_patch_size(settings: RunSettings, data: Data) -> None:
@@ -175,8 +223,13 @@ def _regions(settings: RunSettings, data: Data, layout: Layout) -> tuple[Folds |
     split = settings.split
     if split.kind == "folds":
         return Folds(layout, split), None
-    mask = None if split.path is None else check_mask(read_overlay(split.path, settings.data), data.labels, split)
-    return layout.regions(split, mask), None if mask is None else _digest(mask)
+    if split.path is None:
+        return layout.regions(split, None), None
+    assert isinstance(data, LabelledScene)
+    mask = np.zeros(data.canvas.shape, np.uint8)
+    for window, source in zip(data.canvas.windows, settings.data.each_scene().values(), strict=True):
+        mask[window] = check_mask(read_overlay(split.path, source), data.labels[window], split)
+    return layout.regions(split, mask), _digest(mask)
 
 
 def _check_parts(split: Split, settings: RunSettings) -> None:
@@ -188,6 +241,8 @@ def _check_parts(split: Split, settings: RunSettings) -> None:
         "random": "Lower split.train and split.val.",
         "mask": f"Mark labelled pixels with 1 (training) and 3 (test) in {settings.split.path}.",
     }
+    if settings.split.by == "scene":
+        advice["folds"] = "Label more fields in each scene, or lower split.val_fields."
     for part, items in (("training", split.train), ("test", split.test)):
         is_for_search = settings.split.kind == "folds" and settings.fold is None
         if not len(items) and not (part == "test" and is_for_search):

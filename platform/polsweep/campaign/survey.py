@@ -6,11 +6,10 @@ import numpy as np
 
 from polsweep.config.settings import RunSettings
 from polsweep.data.labelled import LabelledScene
-from polsweep.data.products.quicklook import composite, shown_amplitudes
+from polsweep.data.labels.fields import count_labelled, strips
+from polsweep.data.sampling.distances import FAR, contains
 from polsweep.data.sampling.layouts import Layout
 from polsweep.training.spec import RunSpec
-
-_MAP_SIDE = 1100
 
 
 def survey(spec: RunSpec, layout: Layout) -> dict[str, Any]:
@@ -23,8 +22,10 @@ def survey(spec: RunSpec, layout: Layout) -> dict[str, Any]:
         for part, found in present.items()
     }
     items = {part: len(members) for part, members in spec.split.parts.items()}
-    share = len(units["train"]) / np.count_nonzero(data.labels >= 0)
+    share = len(units["train"]) / count_labelled(data.labels)
     facts = {"items": items, "train_share": share, "missing": missing, "leakage": leakage(spec.settings, spec)}
+    if isinstance(data, LabelledScene) and any(data.canvas.names):
+        facts["scenes"] = list(data.canvas.names)
     return facts | {"cut_classes": [data.classes[index].name for index in spec.split.cut_classes]}
 
 
@@ -39,11 +40,11 @@ def leakage(settings: RunSettings, spec: RunSpec) -> dict[str, float]:
     if settings.task == "pixel" and settings.train.flips and side % 2 == 0:
         flipped += 1
     apart = geography.to_train
-    found = {
-        "overlap": 100 * float(np.mean(apart < flipped)),
-        "nearest_distance": float(apart.min()),
-        "median_distance": float(np.median(apart)),
-    }
+    found = {"overlap": 100 * float(np.mean(apart < flipped))}
+    # A pixel has no distance to the training data of other scenes.
+    measured = apart[apart < FAR] if geography.scenes is not None else apart
+    if len(measured):
+        found |= {"nearest_distance": float(measured.min()), "median_distance": float(np.median(measured))}
     if geography.to_val is not None:
         found["val_overlap"] = 100 * float(np.mean(geography.to_val < footprint))
     if geography.in_trained_field is not None:
@@ -52,18 +53,34 @@ def leakage(settings: RunSettings, spec: RunSpec) -> dict[str, float]:
 
 
 def scene_maps(spec: RunSpec, layout: Layout) -> dict[str, np.ndarray]:
-    """Return the scene's picture, labels and split, of every `step`-th pixel if it is large."""
+    """Return the canvas's picture, labels and split. If it is large, each cell of `step` pixels a side shows one pixel.
+
+    That pixel lies `offsets` from the cell's top left, counted row by row within the cell.
+    """
     scene = spec.data
     assert isinstance(scene, LabelledScene)
-    step = -(-max(scene.labels.shape) // _MAP_SIDE)
-    parts = np.zeros(scene.labels.shape, np.uint8)
+    step, width = scene.picture.step, scene.labels.shape[1]
+    rows, columns = _shown_pixels(scene.labels, step)
+    parts = np.zeros(rows.shape, np.uint8)
     for number, items in enumerate(spec.split.parts.values(), 1):
-        parts.ravel()[layout.units(items)] = number
+        parts[contains(np.sort(layout.units(items)), rows * width + columns)] = number
     return {
-        "picture": composite(shown_amplitudes(scene.values[::step, ::step], scene.basis)),
-        "is_pauli": np.array(len(scene.channels) > 3),
-        "labels": scene.labels[::step, ::step],
-        "parts": parts[::step, ::step],
+        "picture": scene.picture.colours,
+        "is_pauli": np.array(scene.picture.is_pauli),
+        "labels": scene.labels[rows, columns],
+        "parts": parts,
         "shape": np.array(scene.labels.shape),
         "step": np.array(step),
+        "offsets": (rows % step * step + columns % step).astype(np.int32),
     }
+
+
+def _shown_pixels(labels: np.ndarray, step: int) -> np.ndarray:
+    """Return the (2, h, w) row and column that each cell shows: a labelled pixel if it has one, so no point vanishes."""
+    shown = np.mgrid[: labels.shape[0] : step, : labels.shape[1] : step]
+    is_blank = labels[::step, ::step] < 0
+    for strip in strips(labels.shape):
+        places = np.array(np.nonzero(labels[strip] >= 0)) + np.array([[strip.start], [0]])
+        places = places[:, is_blank[*places // step]]
+        shown[:, *places // step] = places
+    return shown

@@ -1,20 +1,28 @@
 """The options that the scene commands share, and their translation into the keys of a job's `data:` section."""
 
+import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from polsweep.errors import InputError
+from polsweep.errors import InputError, suggest
 
 if TYPE_CHECKING:
     from polsweep.data.scene import Window
     from polsweep.data.source import SceneSource
 
-Scene = Annotated[str, typer.Argument(help="A scene's file or folder, a named data set, or a job.")]
+Scene = Annotated[
+    list[str],
+    typer.Argument(help="A scene's file or folder, a named data set, or a job. Several paths are a stack's layers."),
+]
+Stack = Annotated[bool, typer.Option("--stack", help="The one file repeats its channels, once for each layer.")]
+Layers = Annotated[str | None, typer.Option(help="Keep these layers of a stack, by name or number: may,june or 1,3.")]
+SceneName = Annotated[str | None, typer.Option("--scene", metavar="NAME", help="Which of a job's scenes to use.")]
+Units = Annotated[str | None, typer.Option(help="How intensities without phase are stored: linear, db or amplitude.")]
 Out = Annotated[Path, typer.Option(metavar="FILE.tif", help="The GeoTIFF to write. A PNG goes beside it.")]
 Bands = Annotated[str | None, typer.Option(help="A file's bands in order (HH,HV,VH,VV), or its matrix (C3).")]
 Variable = Annotated[str | None, typer.Option(help="The variable in a .mat file, or NISAR's frequencyA or frequencyB.")]
@@ -53,7 +61,7 @@ def source(context: typer.Context, **more: Any) -> "SceneSource":
     if "labels" in keys:
         keys = dict.fromkeys(VECTOR_KEYS) | keys  # A job's own describe another file.
     try:
-        return SceneSource.model_validate(_scene_keys(context.params["scene"]) | keys)
+        return SceneSource.model_validate(_scene_keys(context.params) | keys)
     except ValidationError as error:
         problem = error.errors()[0]
         key = str(next((part for part in reversed(problem["loc"]) if part in ("window", "looks", *keys)), ""))
@@ -62,9 +70,14 @@ def source(context: typer.Context, **more: Any) -> "SceneSource":
         raise InputError(option + problem["msg"].removeprefix("Value error, ")) from None
 
 
-def short_name(scene: str) -> str:
-    """Return what to call files made from a scene: `fields` for fields.tif, and `fields-T3` for fields/T3."""
-    path = Path(scene).resolve()
+def short_name(scene: Sequence[str]) -> str:
+    """Return what to call files made from a scene: `fields` for fields.tif, and `fields-T3` for fields/T3.
+
+    A stack is called after the folder that holds its layers.
+    """
+    path = Path(os.path.commonpath([Path(each).resolve() for each in scene]))
+    if len(scene) > 1:
+        return f"{path.name}-stack".lstrip("-")
     name = path.stem if path.is_file() else path.name
     return f"{path.parent.name}-{name}" if _MATRIX_FOLDER.fullmatch(name) else name
 
@@ -106,19 +119,30 @@ def progress(tiles: list["Window"]) -> Iterable["Window"]:
     return track(tiles, "Tiles", console=Console(stderr=True), transient=True)
 
 
-def _scene_keys(scene: str) -> dict[str, Any]:
+def _scene_keys(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the keys that SCENE stands for. A path that exists comes first, then a data set, then a shipped job."""
     from polsweep.data.named.datasets import DATASETS
     from polsweep.job.files import shipped
 
-    path = Path(scene)
-    if not path.exists() and scene.lower().replace("_", "-") in DATASETS:
-        return {"name": scene}
-    if path.suffix.lower() in (".yaml", ".yml") or (not path.exists() and scene in shipped("jobs")):
+    scene, *others = given["scene"]
+    path, chosen = Path(scene), given.get("scene_name")
+    keys: dict[str, Any] = {"path": scene}
+    if others or given.get("as_stack"):
+        keys = {"stack": [scene, *others]}
+    elif not path.exists() and scene.lower().replace("_", "-") in DATASETS:
+        keys = {"name": scene}
+    elif path.suffix.lower() in (".yaml", ".yml") or (not path.exists() and scene in shipped("jobs")):
         from polsweep.job.loading import load_job
 
-        return load_job(scene).data.source().model_dump()
-    return {"path": scene}
+        of_job = load_job(scene).data.source()
+        if of_job.scenes and chosen is not None:
+            if chosen not in of_job.scenes:
+                raise InputError(f"The job has no scene '{chosen}'. {suggest(chosen, of_job.scenes)}")
+            return of_job.each_scene()[chosen].model_dump()
+        keys = of_job.model_dump()
+    if chosen is not None:
+        raise InputError("--scene chooses among a job's data.scenes, and there are none here. Remove it.")
+    return keys
 
 
 def _parse_crop(text: str) -> dict[str, Any]:

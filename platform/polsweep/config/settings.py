@@ -220,6 +220,8 @@ class Recipe(Section):
         ]:
             if value not in allowed and not is_reference(value):
                 raise ValueError(f"{key} cannot be {value} for the {self.task} task. {suggest(value, allowed)}")
+        if self.split.by == "scene" and len(self.data.scenes or ()) < 2:
+            raise ValueError("'split.by: scene' leaves one scene out at a time, so data.scenes must name two or more.")
         if self.data.patch_size is not None:
             self.model_options.check_patch_size(self.data.patch_size)
         elif self.has_scene:
@@ -230,6 +232,13 @@ class Recipe(Section):
     def has_scene(self) -> bool:
         """Whether the data is a scene, and not a collection of patches."""
         return self.task != "image" and not self.data.dataset
+
+    @property
+    def fold_numbers(self) -> list[int | None]:
+        """The folds that each seed runs, of which `split.by: scene` has one for each scene."""
+        if self.split.by == "scene":
+            return list(range(1, len(self.data.scenes or ()) + 1))
+        return self.split.fold_numbers
 
     @property
     def model_entry(self) -> ModelEntry:
@@ -295,6 +304,12 @@ class RunSettings(Recipe):
         return 2 * (self.window // 2 + self.data.filter_radius)
 
     @property
+    def margin(self) -> int:
+        """How far from a labelled pixel this run, or any control beside it, may read."""
+        size = self.data.patch_size or 1
+        return max(size, _WIDEST_FOREST_WINDOW) // 2 if self.task == "pixel" else size - 1
+
+    @property
     def wants_scattering(self) -> bool:
         """Whether an S2 scene is given to the model as it is, instead of as matrices."""
         untouched = self.data.preprocessing() == SceneSource.model_construct().preprocessing()
@@ -322,7 +337,10 @@ class RunSettings(Recipe):
 
     def resolved(self, buffer: int, needs_validation: bool) -> Self:
         """Return the settings with what a campaign decides for the splits of all its runs."""
-        return self.model_copy(update={"split": self.split.resolved(buffer, needs_validation)})
+        split = self.split.resolved(buffer, needs_validation)
+        if split.by == "scene":
+            split = split.model_copy(update={"folds": len(self.fold_numbers)})
+        return self.model_copy(update={"split": split})
 
     def untested(self) -> Self:
         """Return these settings without the keys that only say what is tested, as a search's trials use them."""

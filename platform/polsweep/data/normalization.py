@@ -1,13 +1,16 @@
 """From polarimetric matrices to network inputs, with statistics of training pixels only."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from polsweep.errors import InputError
 from polsweep.polarimetry.log_features import POWER_FLOOR, diagonal_channels, log_features
+from polsweep.polarimetry.stacks import join_layers, split_layers
 
 
 @dataclass(frozen=True)
@@ -81,3 +84,46 @@ class LogAmplitude:
     def invert(self, inputs: Tensor) -> Tensor:
         """Return values in the scene's units. A modulus above 1 stands for `high`."""
         return inputs.sgn() * self.low * (self.high / self.low) ** inputs.abs().clamp(max=1)
+
+
+@dataclass(frozen=True)
+class StackNormalization:
+    """This normalisation gives each layer of a stack its own. `sizes` are the layers' numbers of channels."""
+
+    sizes: tuple[int, ...]
+    layers: tuple[Normalization | LogAmplitude, ...]
+
+    def __call__(self, stack: Tensor) -> Tensor:
+        """Return network inputs of the same shape. A layer without data becomes 0, and the others stay as they are."""
+        pairs = zip(self.layers, split_layers(stack, self.sizes), strict=True)
+        return join_layers([normalization(layer) for normalization, layer in pairs])
+
+
+AnyNormalization = Normalization | LogAmplitude | StackNormalization
+
+
+def fit_normalization(kind: str, values: Tensor, sizes: Sequence[int], names: Sequence[str]) -> AnyNormalization:
+    """Return the normalisation of a `kind` for complex64 (pixels, C) training values, whose no-data is NaN.
+
+    `sizes` and `names` are those of the layers, of which any scene but a stack has one.
+    """
+    layers = [fit_layer(kind, layer, name) for layer, name in zip(split_layers(values, sizes), names, strict=True)]
+    return layers[0] if len(layers) == 1 else StackNormalization(tuple(sizes), tuple(layers))
+
+
+def fit_layer(kind: str, values: Tensor, name: str) -> Normalization | LogAmplitude:
+    """Return the normalisation of one layer's complex64 (pixels, n) training values, whose no-data is NaN."""
+    values = values[~values[:, 0].isnan()]
+    if not len(values):
+        advice = f" in the layer '{name}'. Leave it out of data.layers" if name else ""
+        raise InputError(f"The training items hold no data{advice}.")
+    return LogAmplitude.fit(values) if kind == "log-amplitude" else Normalization.fit(kind, values)
+
+
+def in_scene_units(normalization: AnyNormalization, inputs: Tensor) -> Tensor:
+    """Undo a normalisation of log amplitudes, on complex (..., C) values."""
+    if isinstance(normalization, StackNormalization):
+        pairs = zip(normalization.layers, split_layers(inputs, normalization.sizes), strict=True)
+        return join_layers([in_scene_units(own, layer) for own, layer in pairs])
+    assert isinstance(normalization, LogAmplitude)
+    return normalization.invert(inputs)

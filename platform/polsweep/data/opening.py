@@ -1,6 +1,7 @@
 """Opens what a `SceneSource` names: the scene as stored, and its labels on the grid of the preprocessed scene."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +11,12 @@ from polsweep.data.labels import UNLABELLED, LabelMap, Labels, index_classes, re
 from polsweep.data.labels.fields import near_edges
 from polsweep.data.labels.overlays import read_for, sits_on, warped, wrong_size
 from polsweep.data.named.datasets import DATASETS
-from polsweep.data.preprocessing import blocks_of, multilooked
-from polsweep.data.readers import read_scene
+from polsweep.data.preprocessing import blocks_of, multilooked, preprocess
+from polsweep.data.readers import read_layers, read_scene
 from polsweep.data.scene import NO_DATA, Scene, Window
 from polsweep.data.simulator import COVERS, simulate
-from polsweep.data.source import SceneSource, vector_format
+from polsweep.data.source import Preprocessing, SceneSource, StackLayer, vector_format
+from polsweep.data.stacking import choose_layers, on_one_grid, stacked
 from polsweep.errors import InputError
 
 NO_LABELS = "The scene has no labels. Give polygons, points or a label map with 'labels' (--labels)."
@@ -23,13 +25,21 @@ _NOT_A_SCENE = "{} is a collection of patches, but a scene is needed here. Give 
 
 @dataclass(frozen=True)
 class OpenedSource:
-    """An opened source has the scene before its crop and mask (`whole`) and after them, neither preprocessed."""
+    """An opened source has the scene before its crop and mask (`whole`) and after them, neither preprocessed.
+
+    Of a stack, `scene` has the layers that the source keeps. `steps` are the preprocessing of each of its layers.
+    """
 
     source: SceneSource
     whole: Scene
     window: Window
     scene: Scene
+    steps: tuple[Preprocessing, ...]
     own_labels: LabelMap | None = None
+
+    def preprocessed(self) -> Scene:
+        """Return the scene as training sees it: each layer as its matrix, multilooked and filtered."""
+        return stacked([preprocess(*pair) for pair in zip(self.scene.each_layer, self.steps, strict=True)])
 
     @property
     def multilooked(self) -> Scene:
@@ -50,7 +60,7 @@ class OpenedSource:
         indices = self._on_grid(indices, stored)
         if source.label_trim:
             indices[near_edges(indices, source.label_trim)] = UNLABELLED
-        return Labels(indices, classes)
+        return Labels(indices, classes, are_colours=stored.is_colour and not source.classes)
 
     def _stored_labels(self) -> LabelMap | None:
         source = self.source
@@ -75,24 +85,55 @@ class OpenedSource:
 
 def open_source(source: SceneSource) -> OpenedSource:
     """Open a source. Only headers and a sample of pixels are read, apart from a mask and a data set's checksums."""
+    if source.scenes:
+        raise InputError(f"The job has several scenes. Choose one with --scene: {', '.join(source.each_scene())}.")
     own_labels = None
+    layers: list[tuple[Scene, StackLayer | None]]
     if source.simulate:
-        whole, values = simulate(source.simulate)
+        simulated, values = simulate(source.simulate)
         own_labels = LabelMap("the simulated labels", values).with_classes(
             (cover.name, cover.colour) for cover in COVERS
         )
+        layers = [(simulated, None)]
+    elif source.stack:
+        layers = [*_open_stack(source.stack, source)]
     elif source.path:
         if is_collection(source.path):
             raise InputError(_NOT_A_SCENE.format(source.path))
-        whole = read_scene(source.path, source.bands, source.variable)
+        layers = [(read_scene(source.path, source.bands, source.variable, source.units), None)]
     else:
-        whole = _open_named(str(source.name))
+        layers = [(layer, None) for layer in _open_named(str(source.name))]
+    whole = stacked([layer for layer, _ in layers])
     spans = (source.crop.rows, source.crop.columns) if source.crop else (None, None)
     rows, columns = (slice(*(span or (0, length))) for span, length in zip(spans, whole.shape, strict=True))
-    scene = whole.cropped(rows, columns)
-    if source.mask:
-        scene = _masked(scene, _read_mask(source.mask, whole, (rows, columns)), source.mask)
-    return OpenedSource(source, whole, (rows, columns), scene, own_labels)
+
+    read_mask = cache(lambda file: _read_mask(file, whole, (rows, columns)))
+    kept, steps = [], []
+    for index in choose_layers([layer.name for layer, _ in layers], source.layers):
+        layer, entry = layers[index]
+        layer = layer.cropped(rows, columns)
+        for file in filter(None, [source.mask, entry.mask if entry else None]):
+            layer = _masked(layer, read_mask(file), file)
+        kept.append(layer)
+        steps.append(source.preprocessing_of(entry))
+    return OpenedSource(source, whole, (rows, columns), stacked(kept), tuple(steps), own_labels)
+
+
+def _open_stack(stack: tuple[StackLayer, ...], source: SceneSource) -> list[tuple[Scene, StackLayer]]:
+    """Return each named layer with its entry. A file that repeats its channels gives several, which are numbered."""
+    layers, entries = [], []
+    for entry in stack:
+        found = read_layers(
+            entry.path, entry.bands or source.bands, entry.variable or source.variable, entry.units or source.units
+        )
+        for number, layer in enumerate(found, 1):
+            if len(found) == 1:
+                name = str(entry.name)
+            else:
+                name = str(number) if len(stack) == 1 else f"{entry.name}-{number}"
+            layers.append(replace(layer, name=name))
+            entries.append(entry)
+    return list(zip(on_one_grid(layers), entries, strict=True))
 
 
 def read_labels(source: SceneSource) -> Labels:
@@ -122,7 +163,7 @@ def read_overlay(path: Path, source: SceneSource) -> np.ndarray:
 
     One on another grid is warped. If it or the scene has no position, it comes as stored: the caller checks its size.
     """
-    if source.dataset or source.simulate or _names_a_collection(source):
+    if source.dataset or source.simulate or names_a_collection(source):
         return read_label_map(path).numbers()
     grid = open_source(source).multilooked
     stored = read_for(path, [grid])
@@ -131,8 +172,11 @@ def read_overlay(path: Path, source: SceneSource) -> np.ndarray:
     return numbers if moved is None else moved
 
 
-def _names_a_collection(source: SceneSource) -> bool:
-    return is_collection(source.path) if source.path else DATASETS[str(source.name)].is_collection
+def names_a_collection(source: SceneSource) -> bool:
+    """Return whether the source's `path` or `name` is that of a collection of patches."""
+    if source.path:
+        return is_collection(source.path)
+    return source.name is not None and DATASETS[source.name].is_collection
 
 
 def _read_mask(file: Path, whole: Scene, window: Window) -> np.ndarray:
@@ -149,13 +193,18 @@ def _read_mask(file: Path, whole: Scene, window: Window) -> np.ndarray:
     return moved
 
 
-def _open_named(name: str) -> Scene:
+def _open_named(name: str) -> list[Scene]:
+    """Return the layers of a named data set."""
     dataset = DATASETS[name]
     dataset.verify()
     if dataset.is_collection:
         raise InputError(_NOT_A_SCENE.format(name))
+    if dataset.layers:
+        return on_one_grid(
+            [replace(read_scene(dataset.folder / layer / dataset.scene), name=layer) for layer in dataset.layers]
+        )
     scene = read_scene(dataset.folder / dataset.scene)
-    return scene.cropped(*dataset.labelled_window) if dataset.labelled_window else scene
+    return [scene.cropped(*dataset.labelled_window) if dataset.labelled_window else scene]
 
 
 def _masked(scene: Scene, valid: np.ndarray, file: Path) -> Scene:
@@ -169,6 +218,8 @@ def _masked(scene: Scene, valid: np.ndarray, file: Path) -> Scene:
 
 def _multilook_labels(indices: np.ndarray, row_step: int, column_step: int) -> np.ndarray:
     """Return for each block the class on which its labelled pixels agree."""
+    if (row_step, column_step) == (1, 1):
+        return indices
     blocks = blocks_of(indices, row_step, column_step)
     highest = blocks.max(axis=(1, 3), keepdims=True)
     agree = ((blocks == highest) | (blocks == UNLABELLED)).all(axis=(1, 3))

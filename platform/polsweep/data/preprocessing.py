@@ -20,14 +20,16 @@ _PIXELS_AT_ONCE = 2**19
 
 
 def preprocess(scene: Scene, settings: Preprocessing, device: str = "cpu") -> Scene:
-    """Return the scene as T3 (quad-pol) or C2 (dual-pol), multilooked and then filtered."""
+    """Return one layer as T3 (quad-pol), C2 (dual-pol) or the intensities that it is, multilooked and then filtered."""
     scene = as_dual_pol(scene, settings.dual_pol) if settings.dual_pol else as_matrices(scene)
     scene = multilooked(scene, *settings.multilook)
     return filtered(scene, settings.filter, device) if settings.filter else scene
 
 
 def matrix_basis(scene: Scene) -> Basis:
-    """Return the basis that `as_matrices` gives, and refuse a scene of one polarisation."""
+    """Return the basis that `as_matrices` gives, and refuse single-look samples of one polarisation."""
+    if scene.basis in ("intensity", "stack"):
+        return scene.basis
     if scene.polarisations == 1:
         raise InputError(
             f"This scene has one polarisation ({scene.channels[0]}), so it has no polarimetric matrix. "
@@ -57,7 +59,7 @@ def as_dual_pol(scene: Scene, pair: DualPol) -> Scene:
         from polsweep.polarimetry.matrices import t3_to_c2
 
         return replace(_converted(as_matrices(scene), "C2", partial(t3_to_c2, pair=pair)), pair=wanted)
-    held = (pair_of(scene.channels) or scene.channels) if scene.basis == "S2" else scene.pair
+    held = (pair_of(scene.channels) or scene.channels) if scene.basis != "C2" else scene.pair
     if held and set(held) != set(pair.split("-")):
         advice = " If its config.txt has the wrong PolarType, correct that." if scene.format == "PolSARpro" else ""
         raise InputError(f"{pair} is needed, and this scene has only {' and '.join(held)}.{advice}")

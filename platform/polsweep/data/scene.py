@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -16,6 +16,7 @@ TILE_SHAPE = (256, 1024)
 MAX_SIDE, MAX_PIXELS = 10**6, 2 * 10**10
 
 Window = tuple[slice, slice]
+Units = Literal["linear", "db", "amplitude"]
 
 
 def no_georeference() -> None:
@@ -30,6 +31,9 @@ class Scene:
     `pair` holds the polarisations of a dual-pol scene in the order of its channels (of C11 and C22), as `pair_of`
     names them. It is None for other scenes, and for a stored C2 whose product does not say. `notes` are sentences
     about the product, which `inspect` prints.
+
+    A scene of intensities holds one or two powers, named by their polarisations, which its file stores in `units`.
+    A stack has several `layers`, each a scene with a `name`, and packs them as `polarimetry.stacks` describes.
     """
 
     basis: Basis
@@ -41,6 +45,9 @@ class Scene:
     georeference: Callable[[], Georeference | None] = no_georeference
     pair: Pair | None = None
     notes: tuple[str, ...] = ()
+    layers: tuple["Scene", ...] = ()
+    name: str = ""
+    units: Units | None = None
 
     def __post_init__(self) -> None:
         height, width = self.shape
@@ -62,22 +69,31 @@ class Scene:
         return cls(basis, CHANNELS[basis], values.shape[:2], read_window)
 
     @property
+    def each_layer(self) -> tuple["Scene", ...]:
+        """Return the layers of a stack. Any other scene is its own only layer."""
+        return self.layers or (self,)
+
+    @property
     def polarisations(self) -> int:
-        """Return 4 for quad-pol, 2 for dual-pol and 1 for single-pol."""
-        if self.basis == "S2":
+        """Return 4 for quad-pol, 2 for dual-pol and 1 for single-pol. A stack has the most of any of its layers."""
+        if self.layers:
+            return max(layer.polarisations for layer in self.layers)
+        if self.basis in ("S2", "intensity"):
             return len(self.channels)
         return 2 if self.basis == "C2" else 4
 
     @property
     def kind(self) -> str:
         """Return words such as 'dual-pol C2', for messages."""
+        if self.layers:
+            return f"a stack of {len(self.layers)} layers"
         prefix = {1: "single", 2: "dual", 4: "quad"}[self.polarisations]
         return f"{prefix}-pol {self.basis}"
 
     def read(self, rows: slice = slice(None), columns: slice = slice(None)) -> np.ndarray:
         """Return a window, or the whole scene, as C-contiguous complex64 (h, w, len(channels)).
 
-        A pixel without data is NaN in every channel.
+        A pixel without data is NaN in every channel. In a stack, that holds for each layer on its own.
 
         Args:
             rows: The rows to read, counted from 0. A slice that reaches past the scene is cut short.
@@ -117,6 +133,7 @@ class Scene:
             shape=(rows.stop - rows.start, columns.stop - columns.start),
             read_window=lambda down, across: self.read_window(_shift(down, rows.start), _shift(across, columns.start)),
             georeference=lambda: (place := self.georeference()) and place.regridded(rows.start, columns.start),
+            layers=tuple(layer.cropped(rows, columns) for layer in self.layers),
         )
 
 
@@ -136,5 +153,11 @@ def mark_no_data(values: np.ndarray) -> np.ndarray:
 
 
 def has_data(values: np.ndarray) -> np.ndarray:
-    """Return a bool (...) mask of the valid pixels of (..., n) values that a scene gave."""
-    return ~np.isnan(values[..., 0].real)
+    """Return a bool (...) mask of the valid pixels of (..., n) values that a scene gave.
+
+    A pixel of a stack is valid if any of its layers has data.
+    """
+    valid = ~np.isnan(values[..., 0].real)
+    if not valid.all():
+        valid[~valid] = ~np.isnan(values.real[~valid]).all(-1)
+    return valid

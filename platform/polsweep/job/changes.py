@@ -12,12 +12,12 @@ from polsweep.support.dotted import assign, flatten
 Changes = dict[str, Any]
 
 SECTIONS = ("data.", "split.", "model.", "train.")
-SCENE_KEYS = ("data.name", "data.path", "data.simulate", "data.dataset")
+SCENE_KEYS = ("data.name", "data.path", "data.stack", "data.scenes", "data.simulate", "data.dataset")
 _KEYS_OF_A_SCENE = tuple(
     f"data.{key}"
     for key in (
         *("labels", "labels_variable", "label_field", "label_layer", "label_crs", "label_xy", "unlabelled", "classes"),
-        *("mask", "crop", "bands", "variable", "options"),
+        *("mask", "crop", "bands", "variable", "units", "layers", "options"),
     )
 )
 

@@ -1,5 +1,6 @@
 """Reading a job: the jobs that it extends, its own file, then the overrides."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from polsweep.support.paths import home_expanded
 from polsweep.user_code import anchored, is_reference
 from polsweep.user_code.loading import forget_sources
 
-PATH_KEYS = ("data.path", "data.labels", "data.mask", "split.path")
+SCENE_PATH_KEYS = ("data.path", "data.stack", "data.stack.path")
+PATH_KEYS = (*SCENE_PATH_KEYS, "data.labels", "data.mask", "data.stack.mask", "split.path")
 CODE_KEYS = ("model", "model.name", "train.loss", "data.dataset")
 _MOST_ANCESTORS = 16
 # Changing these takes a campaign away from the one that its published figures belong to.
@@ -24,6 +26,9 @@ Overrides = Sequence[str] | Mapping[str, Any]
 
 def is_one_of(key: str, names: tuple[str, ...]) -> bool:
     """Whether the dotted `key` is one of `names`, in the job's own sections or in an arm, a protocol or a space."""
+    # Each of several scenes has the keys of `data`, or is a bare path.
+    key = re.sub(r"data\.scenes\.[^.]+$", "data.path", key)
+    key = re.sub(r"data\.scenes\.[^.]+\.", "data.", key)
     return f".{key}".removesuffix(".choices").endswith(tuple(f".{name}" for name in names))
 
 

@@ -71,7 +71,7 @@ class Plan:
     def runs(self, point: Changes, arm: str | None, seeds: Sequence[int], protocol: str = MAIN) -> list[RunSettings]:
         """Return the settings of an arm's tested runs: one for each seed and fold."""
         settings = self.settings(point, arm, seeds[0], protocol)
-        folds = settings.split.fold_numbers
+        folds = settings.fold_numbers
         return [settings.model_copy(update={"seed": seed, "fold": fold}) for seed in seeds for fold in folds]
 
     def controls(self, protocol: str) -> tuple[str, ...]:
@@ -153,7 +153,7 @@ class Plan:
         confirming = self.finalists - 1 if tested or self.finalists == 1 else self.finalists
         searching = self.trials + confirming * len(self.confirming_seeds)
         arms = [self._variant({}, arm, protocol) for protocol in self.protocols for arm in [None, *self.arms]]
-        return len(self.searches) * searching + self.most_seeds * sum(len(each.split.fold_numbers) for each in arms)
+        return len(self.searches) * searching + self.most_seeds * sum(len(each.fold_numbers) for each in arms)
 
     def _check_size(self, runs: int) -> None:
         if runs > MAX_RUNS:

@@ -11,8 +11,9 @@ from polsweep.data.opening import open_source
 from polsweep.data.preprocessing import matrix_basis
 from polsweep.data.products.maps import Progress
 from polsweep.data.products.summary import summarise
-from polsweep.data.source import SceneSource
+from polsweep.data.source import SOURCE_KEYS, SceneSource
 from polsweep.errors import InputError
+from polsweep.support.section import Section
 
 _TRAIN_PIXELS, _MOST_TEST_PIXELS = 2000, 1_000_000
 # By the least side of a scene. In a smaller one, the gaps between the parts of a split would swallow whole classes.
@@ -27,7 +28,7 @@ _OPTIONAL_KEYS = {
 }
 
 _TEMPLATE = """\
-# Classifies the pixels of a {basis} scene of {height} × {width} with the multiview ensemble.
+# Classifies the pixels of {kind} of {height} × {width} with the multiview ensemble.
 # Relative paths start at this file's folder. Running the job again does only what is missing.
 name: {name}
 task: pixel
@@ -53,7 +54,7 @@ seeds: [0, 1, 2]
 
 # Compare variants of the best settings, on the same seeds and split:
 # ablate:
-#   one_at_a_time: {{train.label_smoothing: [0]}}
+#   one_at_a_time: {varied}
 #   arms:
 #     cv-cpkan: {{model.name: cv-cpkan, data.patch_size: {cpkan_patch_size}}}
 """
@@ -63,7 +64,8 @@ def write_starter_job(source: SceneSource, path: Path, progress: Progress = iter
     """Checks the scene and its labels, writes the job, and returns what to tell the user."""
     if path.exists():
         raise InputError(f"{path} exists, and init never replaces a file. Choose another name with --out.")
-    matrix_basis(open_source(source).scene)
+    for layer in open_source(source).scene.each_layer:
+        matrix_basis(layer)
     facts = summarise(source, None, progress)
     classes = [entry for entry in facts["classes"] if entry["count"]]
     if source.labels and len(classes) < 2:
@@ -78,7 +80,9 @@ def write_starter_job(source: SceneSource, path: Path, progress: Progress = iter
     side = min(facts["height"], facts["width"])
     patch_size = next(size for least, size in _PATCH_SIZES.items() if side >= least)
     text = _TEMPLATE.format(
-        **{key: facts[key] for key in ("basis", "height", "width")},
+        **{key: facts[key] for key in ("height", "width")},
+        kind=_kind(facts),
+        varied=_varied(facts),
         name=_flow(path.stem),
         data="\n".join(_data_lines(source, facts, path.absolute().parent)),
         patch_size=patch_size,
@@ -93,16 +97,28 @@ def write_starter_job(source: SceneSource, path: Path, progress: Progress = iter
     return f"Wrote {path}. {next_step}: polsweep run {shlex.quote(str(path))}"
 
 
+def _kind(facts: dict[str, Any]) -> str:
+    if facts.get("layers"):
+        return f"a stack of {len(facts['layers'])} layers"
+    return "a scene of intensities" if facts["basis"] == "intensity" else f"a {facts['basis']} scene"
+
+
+def _varied(facts: dict[str, Any]) -> str:
+    """Return an example of an ablation, which for a stack sets each layer alone against all of them."""
+    if facts.get("layers"):
+        return _flow({"data.layers": [layer["name"] for layer in facts["layers"]]})
+    return _flow({"train.label_smoothing": [0]})
+
+
 def _data_lines(source: SceneSource, facts: dict[str, Any], folder: Path) -> list[str]:
     classes, features = facts["classes"], facts["features"]
     if features:
         # The job must not become ambiguous when the file gains an attribute.
         source = source.model_copy(update={"label_field": features["label_field"]})
-    keys = source.model_dump(mode="json", exclude_defaults=True, exclude={"classes"})
-    keys |= {key: _seen_from(folder, value) for key, value in source if isinstance(value, Path)}
-    lines = [
-        f"  {key}: {_flow(keys[key])}" for key in sorted(keys, key=lambda key: key not in ("name", "path", "simulate"))
-    ]
+    keys, lines = _written(source, folder, exclude={"classes", "stack"}), []
+    if source.stack:
+        lines = ["  stack:", *(f"    - {_flow(_written(layer, folder))}" for layer in source.stack)]
+    lines += [f"  {key}: {_flow(value)}" for key, value in keys.items()]
     lines += [hint for key, hint in _OPTIONAL_KEYS.items() if key not in keys and not (key == "labels" and classes)]
     if features and features["are_named"]:
         lines.append("  classes:   # numbers and colours for the file's names, in reports and maps")
@@ -112,6 +128,13 @@ def _data_lines(source: SceneSource, facts: dict[str, Any], folder: Path) -> lis
         style = _flow({"name": entry["name"], "colour": entry["colour"]})
         lines.append(f"    {entry['value']}: {style}   # {entry['count']:,} pixels")
     return lines
+
+
+def _written(section: Section, folder: Path, exclude: set[str] | None = None) -> dict[str, Any]:
+    """Return the keys that are not at their defaults, starting with those that name the data."""
+    keys = section.model_dump(mode="json", exclude_defaults=True, exclude=exclude)
+    keys |= {key: _seen_from(folder, value) for key, value in section if isinstance(value, Path)}
+    return {key: keys[key] for key in [*SOURCE_KEYS, *keys] if key in keys}
 
 
 def _seen_from(folder: Path, path: Path) -> str:

@@ -1,6 +1,5 @@
 """Powers on a logarithmic scale, and coherences: features that a change of brightness only shifts."""
 
-import math
 from collections.abc import Sequence
 from itertools import combinations
 from typing import Any, Literal
@@ -8,13 +7,15 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
+from polsweep.polarimetry.bases import MATRIX_SIZE
+
 # Powers this far below a typical one are raised to that level, as are negative ones.
 POWER_FLOOR = 1e-4
 
 
 def diagonal_channels(channels: int) -> int:
-    """Return the side of the Hermitian matrix whose upper triangle has `channels` elements."""
-    return (math.isqrt(8 * channels + 1) - 1) // 2
+    """Return how many of a layer's packed `channels` are powers: 3 of T3, 2 of C2, and all of intensities."""
+    return MATRIX_SIZE[channels]
 
 
 def upper_triangle(side: int) -> list[tuple[int, int]]:
@@ -26,7 +27,7 @@ def log_features(matrices: Tensor, floor: float) -> Tensor:
     """Return the log powers of packed matrices, then their coherences Tij/√(Tii·Tjj), clipped to the unit disc.
 
     Args:
-        matrices: Complex (..., n): the upper triangle of T3 or C2, diagonal first.
+        matrices: Complex (..., n): the upper triangle of T3 or C2, diagonal first, or intensities alone.
         floor: Smaller powers are raised to this.
 
     Returns:
@@ -39,7 +40,7 @@ def log_features(matrices: Tensor, floor: float) -> Tensor:
     side = diagonal_channels(matrices.shape[-1])
     powers, products = matrices[..., :side].real, matrices[..., side:]
     log_powers, real, imag = log_powers_and_coherences(
-        powers, products.real, products.imag, upper_triangle(side), floor
+        powers, products.real, products.imag, upper_triangle(side)[: products.shape[-1]], floor
     )
     return torch.cat([log_powers.to(matrices.dtype), torch.complex(real, imag)], dim=-1)
 
@@ -65,6 +66,8 @@ def log_powers_and_coherences(
         clip: What is limited to 1. Only a matrix that is not positive semidefinite has a larger coherence.
     """
     powers = powers.clamp(min=floor)
+    if not pairs:
+        return powers.log(), real, imag
     before_axis: tuple[Any, ...] = (slice(None),) * (axis % powers.ndim)
     first, second = ((*before_axis, list(channels)) for channels in zip(*pairs, strict=True))
     # The branches round differently. Stored runs depend on both, so neither can take the other's form.

@@ -41,8 +41,8 @@ def training_totals(epochs: list[Epoch], parameters: int | None) -> dict[str, fl
 class Result:
     """How training ended, and the scores of each part so far.
 
-    `confusion` maps "val" and "test" to their matrices by name. `by_cell` and `by_distance` tally the test units'
-    scores: for each group its name, its count and its sum. `trained_with` names the code and the device.
+    `confusion` maps "val" and "test" to their matrices by name. `by_cell`, `by_distance` and `by_scene` tally the test
+    units' scores: for each group its name, its count and its sum. `trained_with` names the code and the device.
     """
 
     status: Literal["finished", "diverged"]
@@ -56,6 +56,7 @@ class Result:
     by_cell: dict[str, list[float]] | None = None
     by_distance: dict[str, list[float]] | None = None
     trained_with: dict[str, str] = field(default_factory=dict)
+    by_scene: dict[str, list[float]] | None = None
 
     def settles(self, test: bool) -> bool:
         """Return whether nothing is left to do for a run that must, or need not, be tested."""
@@ -70,6 +71,8 @@ class Result:
         if part != "test":
             return result
         result = replace(result, tested=True, by_cell=_tally(geography.cells, evaluation.unit_scores))
+        if geography.scenes is not None:
+            result = replace(result, by_scene=_tally(geography.scenes, evaluation.unit_scores))
         if geography.to_train is None:
             return result
         bins = np.take(DISTANCE_BINS, np.digitize(geography.to_train, DISTANCE_BINS) - 1)

@@ -1,74 +1,59 @@
 """The classifiers that every network on a labelled scene has to beat."""
 
 import time
-from collections.abc import Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from polsweep.data.labelled import LabelledScene
-from polsweep.data.normalization import Normalization
+from polsweep.data.normalization import fit_layer
+from polsweep.data.sampling.distances import nearest
+from polsweep.data.sampling.fields import sizes_of
 from polsweep.data.sampling.patches import shared_tensor
 from polsweep.data.sampling.splits import representative_sample
-from polsweep.polarimetry.filters import boxcar
 from polsweep.polarimetry.log_features import diagonal_channels
-from polsweep.polarimetry.wishart import WishartClassifier
+from polsweep.polarimetry.wishart import WishartFit
 from polsweep.records.metrics import classified
 from polsweep.records.run_folder import Result
 from polsweep.training import workers
+from polsweep.training.boxcar_means import BoxcarMeans
 from polsweep.training.spec import RunSpec, layout_of
 
-_ROWS_AT_ONCE = 256
 _TREES, _MOST_FOREST_PIXELS, _FOREST_WINDOWS = 100, 10_000, (3, 7)
 
 
 def nearest_label(scene: LabelledScene, train: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """Return the label of the nearest training pixel. It uses no radar data, so it scores what position alone gives."""
-    from scipy.ndimage import distance_transform_edt
+    """Return the label of the nearest training pixel. It uses no radar data, so it scores what position alone gives.
 
-    untrained = np.ones(scene.labels.shape, bool)
-    untrained.ravel()[train] = False
-    rows, columns = distance_transform_edt(untrained, return_distances=False, return_indices=True)
-    return scene.labels[rows.ravel()[pixels], columns.ravel()[pixels]]
-
-
-class _BoxcarMeans:
-    """Boxcar means of a scene at chosen pixels, a strip of rows at a time. No mean leaves its `tile`, if given."""
-
-    def __init__(self, scene: LabelledScene, windows: list[int], tile: int | None) -> None:
-        self._values, self._windows, self._tile = shared_tensor(scene.values), windows, tile
-
-    def strips(self, pixels: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
-        """Yield places in the flat int64 `pixels`, and the complex64 (n, windows, channels) means there."""
-        width, tile = self._values.shape[1], self._tile
-        height, margin = (tile, 0) if tile else (_ROWS_AT_ONCE, max(self._windows) // 2)
-        strip_of = pixels // width // height
-        for strip in np.unique(strip_of).tolist():
-            places = np.flatnonzero(strip_of == strip)
-            top = max(strip * height - margin, 0)
-            rows, columns = np.divmod(pixels[places] - top * width, width)
-            values = self._values[top : (strip + 1) * height + margin]
-            if tile:
-                tiles = values[:, : width // tile * tile].unflatten(1, (-1, tile)).transpose(0, 1).contiguous()
-                means = [boxcar(tiles, side)[columns // tile, rows, columns % tile] for side in self._windows]
-            else:
-                means = [boxcar(values, side)[rows, columns] for side in self._windows]
-            yield places, torch.stack(means, 1)
-
-    def at(self, pixels: np.ndarray) -> Tensor:
-        """Return the means at all `pixels`, in their order."""
-        places, means = zip(*self.strips(pixels), strict=True)
-        return torch.cat(means)[np.argsort(np.concatenate(places))]
+    In a scene without training pixels position says nothing, and the answer is the commonest class of training.
+    """
+    labels, found = scene.labels.ravel(), nearest(scene.canvas, pixels, train)
+    return np.where(found >= 0, labels[found], np.int16(sizes_of(labels[train]).argmax()))
 
 
 def wishart(scene: LabelledScene, train: np.ndarray, pixels: np.ndarray, window: int, tile: int | None) -> np.ndarray:
-    """Classify `pixels` with the supervised Wishart classifier on boxcar means."""
-    means, predicted = _BoxcarMeans(scene, [window], tile), np.empty(len(pixels), np.int64)
-    labels = shared_tensor(scene.labels.ravel()[train])
-    classifier = WishartClassifier.fit(means.at(train)[:, 0], labels, len(scene.classes))
-    for places, matrices in means.strips(pixels):
-        predicted[places] = classifier.predict(matrices[:, 0]).numpy()
+    """Classify `pixels` with the supervised Wishart classifier on boxcar means.
+
+    A stack's layers count as independent, so a pixel's distances add up over the layers in which it has data.
+    """
+    means, classes = BoxcarMeans(scene, [window], tile), len(scene.classes)
+    fits = [WishartFit(classes) for _ in scene.layers]
+    for part, layers in means.batches(train):
+        for fit, matrices in zip(fits, layers, strict=True):
+            fit.add(matrices[:, 0], shared_tensor(scene.labels.ravel()[train[part]]))
+    classifiers = [fit.classifier() for fit in fits]
+    is_known = torch.stack([each.log_determinants.isfinite() for each in classifiers])
+    # A layer that has no data for some trained class would only ever count against that class.
+    is_fair = (is_known == is_known.any(0)).all(1)
+    used = (is_fair if is_fair.any() else is_known.any(1)).nonzero()[:, 0].tolist()
+
+    predicted = np.empty(len(pixels), np.int16)
+    for part, layers in means.batches(pixels):
+        total = torch.where(is_known.any(0), 0, torch.inf).double().repeat(len(layers[0]), 1)
+        for index in used:
+            total += classifiers[index].distances(layers[index][:, 0]).nan_to_num(0, posinf=torch.inf)
+        predicted[part] = total.argmin(1).numpy()
     return predicted
 
 
@@ -78,19 +63,25 @@ def random_forest(
     """Classify `pixels` with a random forest on the log powers and coherences of boxcar means, up to `window` wide."""
     from sklearn.ensemble import RandomForestClassifier
 
-    means, predicted = _BoxcarMeans(scene, sorted({*_FOREST_WINDOWS, window}), tile), np.empty(len(pixels), np.int64)
+    means, predicted = BoxcarMeans(scene, sorted({*_FOREST_WINDOWS, window}), tile), np.empty(len(pixels), np.int16)
     labels = scene.labels.ravel()[train]
     chosen = representative_sample(labels, np.arange(len(train)), _MOST_FOREST_PIXELS, [seed])
-    matrices = means.at(train[chosen])
-    as_logarithms = Normalization.fit("log", matrices.flatten(0, 1))
+    trained = means.at(train[chosen])
+    as_logarithms = [
+        fit_layer("log", matrices.flatten(0, 1), layer.name)
+        for matrices, layer in zip(trained, scene.layers, strict=True)
+    ]
 
-    def features(matrices: Tensor) -> np.ndarray:
-        logarithms, powers = as_logarithms(matrices), diagonal_channels(matrices.shape[-1])
-        return torch.cat([logarithms.real, logarithms.imag[..., powers:]], -1).flatten(1).numpy()
+    def features(layers: list[Tensor]) -> np.ndarray:
+        columns = []
+        for normalization, matrices in zip(as_logarithms, layers, strict=True):
+            logarithms, powers = normalization(matrices), diagonal_channels(matrices.shape[-1])
+            columns += [logarithms.real, logarithms.imag[..., powers:]]
+        return torch.cat(columns, -1).flatten(1).numpy()
 
-    forest = RandomForestClassifier(_TREES, random_state=seed).fit(features(matrices), labels[chosen])
-    for places, matrices in means.strips(pixels):
-        predicted[places] = forest.predict(features(matrices))
+    forest = RandomForestClassifier(_TREES, random_state=seed).fit(features(trained), labels[chosen])
+    for part, layers in means.batches(pixels):
+        predicted[part] = forest.predict(features(layers))
     return predicted
 
 

@@ -50,5 +50,5 @@ def layout_of(settings: RunSettings, data: Data) -> Layout:
         return ImageLayout(data) if settings.task == "image" else MaskedImageLayout(data, size)
     assert settings.data.patch_size is not None
     if settings.task == "pixel":
-        return PixelLayout(data.labels, data.fields)
-    return TileLayout(data.labels, settings.data.patch_size, data.fields)
+        return PixelLayout(data.labels, data.fields, data.canvas, data.twins)
+    return TileLayout(data.labels, settings.data.patch_size, data.fields, data.canvas, data.twins)

@@ -48,6 +48,7 @@ import ray._private.utils
 limit_spinning()
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+_session = {"is_local": False}
 _CONNECT_SECONDS = 5
 
 
@@ -86,6 +87,11 @@ def start_node(options: list[str]) -> None:
         start(options, prog_name="ray start")
 
 
+def is_on_this_machine() -> bool:
+    """Return whether Ray is one that `local_ray` started, and so cannot have a node elsewhere."""
+    return _session["is_local"]
+
+
 @contextmanager
 def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
     """Run Ray for the length of the block, and leave no process behind. If Ray is up already, share it."""
@@ -104,6 +110,7 @@ def local_ray(cpus: int, gpus: int | None = None) -> Iterator[None]:
         tempfile.TemporaryDirectory(prefix="ps-", dir=short_root, ignore_cleanup_errors=True) as scratch,
         patch.dict(os.environ, confined),
         patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
+        patch.dict(_session, is_local=True),
         _node_settings(),
         # Nothing here is autoscaled or has its logs forwarded, and both would poll beside the training.
         patch.object(ray._private.node.Node, "start_monitor"),

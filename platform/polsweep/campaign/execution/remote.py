@@ -3,15 +3,19 @@
 from dataclasses import replace
 from typing import Any
 
-from polsweep.campaign.execution.ray_session import ray
+from polsweep.campaign.execution.ray_session import is_on_this_machine, ray
 from polsweep.campaign.execution.worker import Step, Worker
+from polsweep.support.mapped_arrays import by_reference
 from polsweep.training.spec import RunSpec
 
 _LARGE_FIELDS = ("data", "split", "geography")
 
 
 class ObjectStore:
-    """The driver's side. It puts each scene and each split into the store once."""
+    """The driver's side. It puts each scene and each split into the store once.
+
+    Workers that can only be on this machine map the driver's own copy of a large scene instead.
+    """
 
     def __init__(self) -> None:
         self._references: dict[int, Any] = {}
@@ -22,7 +26,7 @@ class ObjectStore:
         for value in fields.values():
             # The spec factory keeps these objects alive, so their ids are stable.
             if id(value) not in self._references:
-                self._references[id(value)] = ray.put(value)
+                self._references[id(value)] = ray.put(by_reference(value) if is_on_this_machine() else value)
         return replace(spec, **{name: self._references[id(value)] for name, value in fields.items()})
 
 

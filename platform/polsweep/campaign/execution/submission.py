@@ -12,9 +12,9 @@ from zipfile import ZipFile
 import yaml
 
 from polsweep.campaign.execution.ray_session import ray
-from polsweep.data.readers import read_scene
+from polsweep.data.readers import read_layers
 from polsweep.errors import InputError, without_credentials
-from polsweep.job.loading import CODE_KEYS, PATH_KEYS, is_one_of, rewritten
+from polsweep.job.loading import CODE_KEYS, PATH_KEYS, SCENE_PATH_KEYS, is_one_of, rewritten
 from polsweep.job.plan import Plan
 from polsweep.support.storage import Place
 from polsweep.support.urls import with_encoded_credentials
@@ -39,7 +39,7 @@ def _files_of(path: Path, is_scene: bool) -> Iterator[Path]:
         return
     named = [path]
     with suppress(InputError):  # A file that needs `bands` or `variable` is a scene by itself.
-        named += read_scene(path).files if is_scene else ()
+        named += [file for layer in read_layers(path) for file in layer.files] if is_scene else ()
     for file in named:
         # Headers and world files share their file's stem.
         yield from (
@@ -58,7 +58,7 @@ class _Parcel:
     def pack(self, key: str, text: str) -> str:
         if is_one_of(key, CODE_KEYS) and is_reference(text):
             return self._pack_code(text)
-        return self._pack_data(Path(text), key.endswith("data.path")) if is_one_of(key, PATH_KEYS) else text
+        return self._pack_data(Path(text), is_one_of(key, SCENE_PATH_KEYS)) if is_one_of(key, PATH_KEYS) else text
 
     def _home(self, origin: object) -> str:
         return self._homes.setdefault(origin, f"files/{len(self._homes)}")

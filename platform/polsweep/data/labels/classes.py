@@ -1,5 +1,6 @@
 """From the codes of a label map to numbered, named and coloured classes."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from colorsys import hsv_to_rgb
 from dataclasses import dataclass
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polsweep.data.labels.background import choose_background, usual_marks
+from polsweep.data.labels.fields import relabel, strips
 from polsweep.data.labels.label_map import BLANK, MAX_CLASSES, UNLABELLED, LabelMap
 from polsweep.data.labels.names import check_listed_names, check_no_label_names
 from polsweep.data.labels.smoothing import check_crisp
@@ -35,11 +37,12 @@ def index_classes(
     styles, marks = styles or {}, None if unlabelled is None else list(unlabelled)
     is_final = marks is not None and ONLY in marks
     listed = {code for mark in marks or () if mark != ONLY for code in _codes_of(mark, stored, styles)}
-    present, counts = np.unique(stored.values, return_counts=True)
-    pixels = dict(zip(present.tolist(), counts.tolist(), strict=True))
+    pixels = _count_codes(stored.values)
     found = [code for code in pixels if code != BLANK]
     _check_count(stored, len(found), len(listed) + 1)
-    places = np.searchsorted(present, stored.values)
+    places, present = np.empty(stored.values.shape, np.int16), np.array(list(pixels))
+    for rows in strips(places.shape):
+        places[rows] = np.searchsorted(present, stored.values[rows])
     style_of = _styles_by_code(stored, styles)
 
     ignored = listed
@@ -66,7 +69,17 @@ def index_classes(
         own_colour = stored.colour_of(code) if has_colours else None
         classes.append(LabelClass(numbers[code], name, style.colour or own_colour or default_colour(index)))
     indices = np.array([codes.index(code) if code in codes else UNLABELLED for code in pixels], np.int16)
-    return indices[places], tuple(classes)
+    relabel(places, indices)
+    return places, tuple(classes)
+
+
+def _count_codes(values: np.ndarray) -> dict[int, int]:
+    """Return the number of pixels of each code, in the order of the codes."""
+    pixels: Counter[int] = Counter()
+    for rows in strips(values.shape):
+        codes, counts = np.unique(values[rows], return_counts=True)
+        pixels.update(dict(zip(codes.tolist(), counts.tolist(), strict=True)))
+    return dict(sorted(pixels.items()))
 
 
 def default_colour(index: int) -> str:

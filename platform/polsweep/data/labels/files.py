@@ -8,6 +8,7 @@ import numpy as np
 
 from polsweep.data.geometry.georeference import Georeference
 from polsweep.data.labels.envi_classes import class_colours, class_names, envi_files
+from polsweep.data.labels.fields import strips
 from polsweep.data.labels.label_map import BLANK, LabelMap
 from polsweep.data.readers.envi import Header
 from polsweep.data.readers.planes import files_in, reading, require_file
@@ -164,15 +165,31 @@ def _from_samples(file: Path, samples: np.ndarray) -> LabelMap:
             f"{file} holds {samples.dtype} values of shape {samples.shape}. "
             "Labels are one whole number per pixel, or an 8-bit RGB image."
         )
-    first, depth = samples[..., 0], samples.shape[2]
-    blank = samples[..., -1] == 0 if depth in (2, 4) else _is_fill(first)
-    numbers = np.where(blank, 0, first)
+    values, is_colour = np.empty(samples.shape[:2], np.int32), False
+    if samples.shape[2] >= 3:
+        is_colour = any(_has_colour(samples[rows]) for rows in strips(samples.shape))
+    for rows in strips(samples.shape):
+        values[rows] = _codes(file, samples[rows], is_colour)
+    return LabelMap(file, values, is_colour)
+
+
+def _is_blank(samples: np.ndarray) -> np.ndarray:
+    has_alpha = samples.shape[2] in (2, 4)
+    return samples[..., -1] == 0 if has_alpha else _is_fill(samples[..., 0])
+
+
+def _has_colour(samples: np.ndarray) -> bool:
+    return bool((samples[..., 1:3] != samples[..., :1])[~_is_blank(samples)].any())
+
+
+def _codes(file: Path, samples: np.ndarray, is_colour: bool) -> np.ndarray:
+    blank = _is_blank(samples)
+    numbers = np.where(blank, 0, samples[..., 0])
     with np.errstate(invalid="ignore"):
         values = numbers.astype(np.int32)
     if (values != numbers).any():
         raise InputError(f"{file} holds values such as {numbers[values != numbers][0]}. Labels must be whole numbers.")
-    is_colour = depth >= 3 and bool((samples[..., 1:3] != samples[..., :1])[~blank].any())
     if is_colour:
         values = values << 16 | samples[..., 1].astype(np.int32) << 8 | samples[..., 2]
     values[blank] = BLANK
-    return LabelMap(file, values, is_colour)
+    return values

@@ -38,3 +38,5 @@ class Labels:
     """This is true if an attribute gave the classes' names. They then match other files' by `name_key`, not number."""
     label_field: str | None = None
     counts: FeatureCounts | None = None
+    are_colours: bool = False
+    """This is true if the classes' numbers only count an image's colours. They then match other images' by colour."""

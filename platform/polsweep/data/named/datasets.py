@@ -28,6 +28,8 @@ class Dataset:
     labelled_window: tuple[slice, slice] | None = None
     labels_upside_down: bool = False
     is_collection: bool = False
+    layers: tuple[str, ...] = ()
+    """In a stack, each of these folders holds a `scene`."""
 
     @property
     def folder(self) -> Path:
@@ -44,7 +46,8 @@ class Dataset:
 
     def verify(self) -> None:
         """Refuse missing files, and files other than those that the name stands for."""
-        for file in [self.scene, *self.checksums]:
+        scenes = [f"{layer}/{self.scene}" for layer in self.layers] or [self.scene]
+        for file in [*scenes, *self.checksums]:
             if not (self.folder / file).exists():
                 raise InputError(
                     f"The data set '{self.name}' lacks {self.folder / file}. {self.instructions()} "
@@ -195,6 +198,20 @@ _ALL = (
         folder_name="alos2-san-francisco",
         scene=_ALOS2_IMAGE,
         how_to_get=_ALOS2_HOW_TO_GET,
+    ),
+    Dataset(
+        name="smapvex16",
+        description="A stack of quad-pol T3 on five dates of 2016, 615 × 445; 4 crops in ten fields",
+        credit="Imagery: SMAPVEX16. Subset and sample fields: github.com/danilofernandes45/PolsarAnalysis.",
+        folder_name="smapvex16",
+        scene="T3",
+        layers=("2016-05-16", "2016-06-09", "2016-07-03", "2016-07-27", "2016-08-20"),
+        labels="labels.png",
+        classes=(("canola", "#e6c229"), ("oats", "#a6611a"), ("soybeans", "#1b7837"), ("wheat", "#d73027")),
+        how_to_get="The scenes are in Data/Subset_SMAPVEX16_FQ15W_ACF of "
+        "https://github.com/danilofernandes45/PolsarAnalysis. Save each as a PolSARpro T3 folder, from "
+        "{folder}/2016-05-16/T3 on. Draw that project's sample rectangles into {folder}/labels.png, with 1 to 4 for "
+        "canola, oats, soybeans and wheat.",
     ),
     Dataset(
         name="s1slc-cvdl",

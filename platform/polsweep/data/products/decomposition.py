@@ -53,6 +53,14 @@ def decompose(
     if method not in _LAYOUTS:
         raise InputError(f"There is no decomposition named '{method}'. {suggest(method, _LAYOUTS)}")
     is_averaged = averaging.multilook != (1, 1) or averaging.filter_radius > 0
+    if scene.layers:
+        names = ", ".join(layer.name for layer in scene.layers)
+        raise InputError(f"A decomposition is of one layer of a stack. Choose it with --layers: {names}.")
+    if scene.basis == "intensity":
+        raise InputError(
+            f"{method} needs phase, and this scene holds only the intensities of {' and '.join(scene.channels)}. "
+            "Give a single-look complex product, or a covariance matrix."
+        )
     if averaging.dual_pol:
         scene = as_dual_pol(scene, averaging.dual_pol)
     _check_possible(method, scene, is_averaged)

@@ -3,6 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
@@ -19,13 +20,25 @@ from polsweep.data.products.quicklook import Composite
 from polsweep.data.readers.geotiff import bounded_cache
 from polsweep.data.scene import Scene, has_data
 from polsweep.data.source import SceneSource
+from polsweep.data.stacking import stacked
 from polsweep.errors import InputError
 from polsweep.polarimetry.bases import CHANNELS
 from polsweep.support.phrases import counted
 
+_UNITS = {"linear": "linear powers", "db": "decibels", "amplitude": "amplitudes"}
+
 
 def summarise(source: SceneSource, quicklook: Path | None = None, progress: Progress = iter) -> dict[str, Any]:
-    """Return the facts of whatever `source` names. Only a scene gets a quick-look."""
+    """Return the facts of whatever `source` names. Only a scene gets a quick-look.
+
+    Of several scenes, each gets one whose name ends in its own.
+    """
+    if source.scenes:
+        scenes = {}
+        for name, each in source.each_scene().items():
+            picture = quicklook and quicklook.with_stem(f"{quicklook.stem}-{quote(name, safe='')}")
+            scenes[name] = summarise(each, picture, progress)
+        return {"kind": "scenes", "scenes": scenes}
     if source.name and DATASETS[source.name].is_collection:
         return _summarise_collection(open_named_collection(source.name, source.unlabelled))
     if source.path and is_collection(source.path):
@@ -37,7 +50,7 @@ def _summarise_scene(opened: OpenedSource, quicklook: Path | None, progress: Pro
     """Read every pixel once, and return the sizes and counts after the crop and multilooking."""
     source, scene = opened.source, opened.scene
     if source.multilook != (1, 1):
-        scene = multilooked(as_matrices(scene), *source.multilook)
+        scene = stacked([multilooked(as_matrices(layer), *source.multilook) for layer in scene.each_layer])
     if quicklook:
         if quicklook.suffix.lower() != ".png":
             raise InputError(f"The quick-look is a PNG, so {quicklook} must end in .png.")
@@ -45,15 +58,19 @@ def _summarise_scene(opened: OpenedSource, quicklook: Path | None, progress: Pro
     labels = opened.labels()
     classes = labels.classes if labels else ()
     picture, valid_pixels, counts = Composite(scene.shape), 0, np.zeros(len(classes) + 1, np.int64)
+    valid_in_layers = [0] * len(scene.each_layer)
     with bounded_cache():
         for window in progress(list(scene.tiles())):
-            values = scene.read_window(*window)
-            valid = has_data(values)
+            valid = np.zeros([span.stop - span.start for span in window], bool)
+            for index, layer in enumerate(scene.each_layer):
+                values = layer.read_window(*window)
+                valid_in_layers[index] += np.count_nonzero(own := has_data(values))
+                valid |= own
+                if index == 0 and quicklook and own.any():
+                    picture.add(window, _display_powers(layer, values))
             valid_pixels += int(valid.sum())
             if labels is not None:
                 counts += np.bincount(labels.indices[window][valid] - UNLABELLED, minlength=len(counts))
-            if quicklook and valid.any():
-                picture.add(window, _display_powers(scene, values))
     if quicklook:
         picture.save(quicklook, labels)
     return {
@@ -65,6 +82,8 @@ def _summarise_scene(opened: OpenedSource, quicklook: Path | None, progress: Pro
         "polarisations": scene.polarisations,
         "channels": list(scene.channels),
         "pair": scene.pair and list(scene.pair),
+        "units": scene.units,
+        "layers": list(map(_describe_layer, scene.layers, valid_in_layers)),
         "valid_pixels": valid_pixels,
         "no_data_pixels": scene.shape[0] * scene.shape[1] - valid_pixels,
         "georeference": _describe_place(scene.georeference()),
@@ -72,6 +91,17 @@ def _summarise_scene(opened: OpenedSource, quicklook: Path | None, progress: Pro
         "features": _describe_features(labels),
         "notes": list(scene.notes),
         "quicklook": str(quicklook) if quicklook else None,
+    }
+
+
+def _describe_layer(layer: Scene, valid_pixels: int) -> dict[str, Any]:
+    return {
+        "name": layer.name,
+        "basis": layer.basis,
+        "channels": list(layer.channels),
+        "pair": layer.pair and list(layer.pair),
+        "units": layer.units,
+        "no_data_pixels": layer.shape[0] * layer.shape[1] - int(valid_pixels),
     }
 
 
@@ -90,19 +120,26 @@ def _summarise_collection(collection: PatchCollection) -> dict[str, Any]:
 
 def format_summary(facts: dict[str, Any]) -> str:
     """Return the facts of a scene or a collection as text for a terminal."""
+    if facts["kind"] == "scenes":
+        return "\n\n".join(f"{'Scene':<12}{name}\n{format_summary(each)}" for name, each in facts["scenes"].items())
     size = f"{facts['height']} rows × {facts['width']} columns"
     rows = {
         "Format": facts["format"],
         "Size": size,
-        "Basis": f"{facts['basis'] or 'unknown'} ({' '.join(facts['channels'])})",
     }
+    if not facts.get("layers"):
+        rows["Basis"] = _basis_text(facts)
+    for number, layer in enumerate(facts.get("layers", ()), 1):
+        rows[f"Layer {number}"] = f"{layer['name']}: {_basis_text(layer)}; {layer['no_data_pixels']:,} without data"
     if facts["kind"] == "patches":
         rows["Size"] = f"{facts['patches']:,} patches of {size}"
     else:
-        if facts["polarisations"] == 2:
+        if facts["polarisations"] == 2 and not facts["layers"]:
             rows["Pair"] = ", then ".join(facts["pair"]) if facts["pair"] else "not stated by the product"
         share, place = facts["no_data_pixels"] / (facts["height"] * facts["width"]), facts["georeference"]
         rows["No data"] = f"{facts['no_data_pixels']:,} pixels ({share:.1%})"
+        if facts["layers"]:
+            rows["No data"] += " in every layer"
         rows["Position"] = "not georeferenced"
         if place:
             kind = "map grid" if place["transform"] else f"{place['control_points']} control points"
@@ -119,6 +156,11 @@ def format_summary(facts: dict[str, Any]) -> str:
     lines = [f"{name:<12}{text}" for name, text in rows.items()]
     lines += [f"{entry['value']:>10}  {entry['colour']} {entry['count']:>12,}  {entry['name']}" for entry in classes]
     return "\n".join(lines)
+
+
+def _basis_text(facts: dict[str, Any]) -> str:
+    text = f"{facts['basis'] or 'unknown'} ({' '.join(facts['channels'])})"
+    return f"{text}, stored as {_UNITS[facts['units']]}" if facts.get("units") else text
 
 
 def _feature_rows(features: dict[str, Any]) -> dict[str, str]:

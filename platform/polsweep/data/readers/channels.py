@@ -37,8 +37,8 @@ Holder = TypeVar("Holder")
 class Channel(NamedTuple):
     """A channel is an element such as HH, T12 or HHHV, and the part of it that a band holds.
 
-    `part` is '' for the whole, 'real' or 'imag', 'amplitude' or 'intensity', or one of `PHASE_PARTS`. `tag` is a
-    polarisation that stands in the name of a matrix element, as in `C11_VV`.
+    `part` is '' for the whole, 'real' or 'imag', 'amplitude', 'intensity' or 'decibels', or one of `PHASE_PARTS`.
+    `tag` is a polarisation that stands in the name of a matrix element, as in `C11_VV`.
     """
 
     element: str
@@ -80,7 +80,7 @@ def recognise(name: str) -> Channel | None:
     if products and len(polarisations) == 2:
         return Channel(products[0], part_of(name))
     if polarisations:
-        return Channel(polarisations[-1], part_of(name))
+        return Channel(polarisations[-1], part_of(name) or ("decibels" if "DB" in words else ""))
     products = [match[1] + match[2] for word in words if (match := _PRODUCT.fullmatch(word))]
     return Channel(products[-1], part_of(name)) if products else None
 

@@ -31,9 +31,9 @@ def open_dimap(path: Path) -> Scene:
             (channel, _linked_plane(file, links[band.index]).without(band.no_data))
             for channel, band in without_derived([(band.channel, band) for band in stored if band.channel])
         ]
-    if all(channel.part in ("amplitude", "intensity") for channel, _ in planes):
+    if not planes:
         raise InputError(
-            f"{file} has no complex bands (i_HH, q_HH, ...) and no matrix elements (C11, T11, ...). "
+            f"{file} has no complex bands (i_HH, q_HH), matrix elements (C11, T11) or intensities (Sigma0_VV). "
             "In SNAP, calibrate with complex output, or generate a polarimetric matrix."
         )
     scene = assemble(planes, file, "BEAM-DIMAP", lambda: _georeference(document, file))

@@ -37,9 +37,9 @@ def join_polar_parts(planes: dict[Channel, Plane]) -> dict[Channel, Plane]:
 
 def _joined(channel: Channel, magnitude: Plane, phase: Plane, turn: float) -> Plane:
     sample = _sample(magnitude)
-    if len(np.unique(sample[sample < 0])) > max(2, len(sample) // 100):
+    if channel.part == "decibels" or len(np.unique(sample[sample < 0])) > max(2, len(sample) // 100):
         raise InputError(
-            f"{channel} in {magnitude.file} has negative values, so it seems to be in decibels. "
+            f"{channel} in {magnitude.file} seems to be in decibels, by its name or its negative values. "
             "Export it in linear units, or export complex samples."
         )
     # The intensity of a polarisation is a squared amplitude, while a cross product is a power already.

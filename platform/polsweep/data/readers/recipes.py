@@ -10,9 +10,7 @@ import numpy as np
 from polsweep.data.impossible import Elements
 from polsweep.data.readers.channels import Channel
 from polsweep.errors import InputError
-from polsweep.polarimetry.bases import CHANNELS, Basis, Pair, packed_indices, pair_of
-
-_COPOLAR_FIRST = ("HH", "VV", "HV", "VH")
+from polsweep.polarimetry.bases import CHANNELS, CO_POLAR_FIRST, Basis, Pair, packed_indices, pair_of
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ def _as_stored(basis: Basis, channels: tuple[str, ...], elements: tuple[str, ...
 
 def _of_scattering(elements: set[str]) -> Recipe:
     if len(elements) <= 2 and elements != {"HV", "VH"}:
-        names = tuple(name for name in _COPOLAR_FIRST if name in elements)
+        names = tuple(name for name in CO_POLAR_FIRST if name in elements)
         return _as_stored("S2", names, names)
     # Reciprocity lets either cross-polar channel stand for the other.
     names = ("HH", "HV" if "HV" in elements else "VH", "VH" if "VH" in elements else "HV", "VV")
@@ -72,7 +70,7 @@ def _of_products(terms: Collection[str], where: Path) -> Recipe:
     They give the C3 of (HH, √2·X, VV), where X is the mean of the cross-polar channels at hand, or a C2 with the
     co-polar channel first.
     """
-    measured = [name for name in _COPOLAR_FIRST if any(name in (term[:2], term[2:]) for term in terms)]
+    measured = [name for name in CO_POLAR_FIRST if any(name in (term[:2], term[2:]) for term in terms)]
     cross = [name for name in measured if name in ("HV", "VH") and name * 2 in terms]
     if len(measured) < 2:
         raise InputError(f"{where} holds only {', '.join(terms)}. polsweep needs a dual-pol or quad-pol covariance.")
@@ -106,6 +104,6 @@ def _held_as(term: str, terms: Collection[str], where: Path) -> str:
         if name in terms:
             return name
     raise InputError(
-        f"{where} lacks the term {term}; it has {', '.join(terms)}. Powers alone have no phase: "
-        "use a product with the full covariance, or the single-look complex one."
+        f"{where} lacks the term {term}; it has {', '.join(terms)}. Powers alone are read for one or two "
+        "polarisations: use a product with the full covariance, or the single-look complex one."
     )

@@ -16,11 +16,12 @@ from polsweep.polarimetry.bases import CHANNELS, pair_of
 _DIMAP_TAG = 65000
 _BIGTIFF_VERSIONS = (b"\x2b\0", b"\0\x2b")
 _LEAST_POWER_RATIO = 2
+_MAGNITUDES = ("amplitude", "intensity")
 
 
 @dataclass(frozen=True)
 class Band:
-    """A band's `channel` is None if it is no part of a complex matrix. A virtual band is a formula."""
+    """A band's `channel` is None if it is no part of the radar's measurement. A virtual band is a formula."""
 
     index: str | None
     channel: Channel | None
@@ -32,12 +33,17 @@ def bands_of(document: Element) -> list[Band]:
     bands = []
     for band in document.iterfind("Image_Interpretation/Spectral_Band_Info"):
         channel = recognise(band.findtext("BAND_NAME", ""))
-        if channel and channel.family == "S2" and not channel.part:
-            channel = None  # Bands such as Sigma0_HH have no phase.
         no_data = float(band.findtext("NO_DATA_VALUE", "0")) if _is_true(band, "NO_DATA_VALUE_USED") else None
         is_virtual = _is_true(band, "VIRTUAL_BAND") or band.find("Filter_Band_Info") is not None
         bands.append(Band(band.findtext("BAND_INDEX"), channel, no_data, is_virtual))
-    return bands
+    if all(_is_backscatter(band) or band.channel.part in _MAGNITUDES for band in bands if band.channel):
+        return bands
+    # Beside bands that keep the phase, one such as Sigma0_HH is derived from them.
+    return [replace(band, channel=None) if _is_backscatter(band) else band for band in bands]
+
+
+def _is_backscatter(band: Band) -> bool:
+    return band.channel is not None and band.channel.family == "S2" and band.channel.part in ("", "decibels")
 
 
 def _is_true(band: Element, key: str) -> bool:

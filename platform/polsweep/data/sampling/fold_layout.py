@@ -9,7 +9,8 @@ from typing import Self
 
 import numpy as np
 
-from polsweep.data.sampling.fields import Items, are_near, centres_of, members_of
+from polsweep.data.canvas import portions
+from polsweep.data.sampling.fields import Items, are_near, centres_of, members_of, sizes_of
 
 VALIDATION = 0
 """The part of the validation groups. Folds are numbered from 1."""
@@ -39,13 +40,14 @@ class Groups:
     @classmethod
     def measure(cls, items: Items, numbers: np.ndarray, buffer: int) -> Self:
         generator = np.random.default_rng(0)
-        by_class = [generator.permutation(rows)[:_SAMPLED_OF_A_CLASS] for rows in members_of(items.labels)]
+        by_class = [generator.permutation(rows)[:_SAMPLED_OF_A_CLASS].copy() for rows in members_of(items.labels)]
         sample = np.concatenate(by_class)
         weights = np.eye(len(by_class), dtype=np.float64)[items.labels[sample]] / np.maximum(
             list(map(len, by_class)), 1
         )
         counts = np.zeros((numbers.max() + 1, len(by_class)))
-        np.add.at(counts, (numbers, items.labels), 1)
+        for part in portions(len(numbers)):
+            np.add.at(counts, (numbers[part], items.labels[part]), 1)
         shares = counts / counts.sum(0).clip(min=1)
         if items.places is None:
             blocked = [np.flatnonzero(numbers[sample] == group) for group in range(len(counts))]
@@ -72,7 +74,7 @@ class Groups:
 
     def sizes(self) -> np.ndarray:
         """Return each group's share of all items."""
-        return np.bincount(self.numbers) / len(self.numbers)
+        return sizes_of(self.numbers) / len(self.numbers)
 
     def _start(self, targets: np.ndarray, generator: np.random.Generator, is_free: np.ndarray) -> np.ndarray:
         """Deal out neighbourhoods of groups, since scattered ones would put the whole scene inside the buffers."""

@@ -4,20 +4,21 @@ import math
 
 import numpy as np
 
-from polsweep.data.sampling.fields import enough_and_not_too_many, group_fields, renumbered
+from polsweep.data.sampling.fields import enough_and_not_too_many, group_fields, renumbered, sizes_of
 from polsweep.data.sampling.fold_layout import Groups
 from polsweep.data.sampling.layouts import Layout
 from polsweep.data.sampling.splits import TEST, TRAIN, VAL, Split, SplitSettings, representative_sample, training_sample
 from polsweep.errors import InputError
 
 _TRAIN_SHARE, _LEAST_TRAIN_PIXELS, _VAL_PIXELS = 0.1, 2000, 2000
+_FOLDS_FOR_SCENES = 5
 
 
 class Folds:
     """The folds of one data set, for `settings` that `SplitSettings.resolved` has completed.
 
     The groups, the validation groups and the samples of validation and test items are the same for every seed. Which
-    fold tests a group, and which items train, is drawn by the seed.
+    fold tests a group, and which items train, is drawn by the seed. With `by: scene`, fold n tests the nth scene.
     """
 
     def __init__(self, layout: Layout, settings: SplitSettings) -> None:
@@ -27,8 +28,11 @@ class Folds:
         gap = layout.gap(settings.buffer)
         self._cut_classes: list[int] = []
         needed = self._count + bool(settings.val_fields)
-        fields = layout.fields_of(items) if settings.by == "field" else None
-        if fields is not None:
+        fields = None if settings.by == "block" else layout.fields_of(items)
+        if fields is not None and settings.by == "scene":
+            assert items.places is not None
+            numbers = enough_and_not_too_many(renumbered(fields), items.places, needed)
+        elif fields is not None:
             numbers, self._cut_classes = group_fields(items, fields, needed, gap)
         else:
             numbers = renumbered(layout.block_keys(items, settings.block_size, gap))
@@ -40,29 +44,62 @@ class Folds:
                 "Lower split.folds, or label more places."
             )
         self._groups = Groups.measure(items, numbers, gap)
-        self._validates = self._groups.choose_validation(self._count, settings.val_fields or 0, settings.seed)
+        # Validation groups are chosen to leave folds of fields much to train on, and a few such serve for scenes too.
+        parts = min(self._count, _FOLDS_FOR_SCENES) if settings.by == "scene" else self._count
+        self._validates = self._groups.choose_validation(parts, settings.val_fields or 0, settings.seed)
+        if settings.by == "scene":
+            self._leave_each_scene_a_group()
         is_val = self._validates[numbers]
         default_val = _VAL_PIXELS / len(numbers) if layout.has_pixel_items else None
         self._val = self._sample(is_val, default_val if settings.val is None else settings.val, VAL)
-        self._tested = self._sample(~is_val, settings.test, TEST)
+        self._is_tested = np.zeros(len(numbers), bool)
+        self._is_tested[self._sample(~is_val, settings.test, TEST)] = True
         self._parts: dict[int, np.ndarray] = {}
 
     def draw(self, seed: int, fold: int | None) -> Split:
         """Return the split that tests one `fold` of the seed's layout, or without a fold the split of a search."""
-        settings, items, numbers = self._settings, self._items, self._groups.numbers
-        is_held, tested = self._validates[numbers], self._tested[:0]
+        if fold is not None and self._settings.by == "scene":
+            return self._without_scene(seed, fold)
+        items, numbers = self._items, self._groups.numbers
+        is_held, tested = self._validates[numbers], self._val[:0]
         if fold is not None:
-            is_tested = self._layout_of(seed)[numbers] == fold
-            is_held, tested = is_held | is_tested, self._tested[is_tested[self._tested]]
-            if not len(tested):  # A small sample may miss a whole fold.
-                tested = np.flatnonzero(is_tested)[:1]
-        pool = np.flatnonzero(~self._layout.near(items, is_held, settings.buffer or 0))
-        share = settings.train
-        if share is None and self._layout.has_pixel_items:
-            share = min(max(_TRAIN_SHARE, _LEAST_TRAIN_PIXELS / len(numbers)), 1)
-        train = training_sample(items.labels, pool, share, settings.scale, [TRAIN, settings.seed, seed, fold or 0])
+            is_in_fold = (self._layout_of(seed) == fold)[numbers]
+            is_held, tested = is_held | is_in_fold, self._tested_among(is_in_fold)
+        is_free = ~self._layout.near(items, is_held, self._settings.buffer or 0)
+        train = self._training(is_free, sizes_of(items.labels), seed, fold)
         train, val, test = (items.indices[rows] for rows in (train, self._val, tested))
         return Split(train, val, test, fold, test_groups=numbers[tested], cut_classes=tuple(self._cut_classes))
+
+    def _without_scene(self, seed: int, fold: int) -> Split:
+        """Return the split that tests one scene. Nothing of that scene trains, validates or sizes the training sample."""
+        items, canvas = self._items, self._layout.canvas
+        assert canvas is not None
+        is_in_scene, is_val = canvas.scene_of(items.indices) == fold - 1, self._validates[self._groups.numbers]
+        tested = self._tested_among(is_in_scene & ~is_val)
+        is_free = ~is_in_scene & ~self._layout.near(items, is_val & ~is_in_scene, self._settings.buffer or 0)
+        train = self._training(is_free, sizes_of(items.labels[~is_in_scene]), seed, fold)
+        train, val, test = (items.indices[rows] for rows in (train, self._val[~is_in_scene[self._val]], tested))
+        # The fields of a scene share what makes it differ from the others, so intervals take the scene as one group.
+        return Split(train, val, test, fold, canvas.names[fold - 1], np.full(len(test), fold - 1, np.int16))
+
+    def _leave_each_scene_a_group(self) -> None:
+        """Validate on nothing of a scene that would otherwise have nothing left to test."""
+        assert self._layout.canvas is not None
+        scenes = np.empty(len(self._validates), np.int16)
+        scenes[self._groups.numbers] = self._layout.canvas.scene_of(self._items.indices)
+        self._validates &= np.isin(scenes, scenes[~self._validates])
+
+    def _tested_among(self, is_in_fold: np.ndarray) -> np.ndarray:
+        tested = np.flatnonzero(is_in_fold & self._is_tested)
+        return tested if len(tested) else np.flatnonzero(is_in_fold)[:1]  # A small sample may miss a whole fold.
+
+    def _training(self, is_free: np.ndarray, sizes: np.ndarray, seed: int, fold: int | None) -> np.ndarray:
+        """Return the rows of the training items: a share of these `sizes` of the classes, from the free items."""
+        settings, share = self._settings, self._settings.train
+        if share is None and self._layout.has_pixel_items:
+            share = min(max(_TRAIN_SHARE, _LEAST_TRAIN_PIXELS / sizes.sum()), 1)
+        entropy = [TRAIN, settings.seed, seed, fold or 0]
+        return training_sample(self._items.labels, np.flatnonzero(is_free), sizes, share, settings.scale, entropy)
 
     def _layout_of(self, seed: int) -> np.ndarray:
         if seed not in self._parts:

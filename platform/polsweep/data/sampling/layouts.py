@@ -1,19 +1,22 @@
 """How each task's items lie in space: how they are split, and how far test data is from training data."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from polsweep.data.canvas import SCENE_SPACING, Canvas
 from polsweep.data.collections.images import LabelledImages
+from polsweep.data.labels.fields import labelled_pixels, strips
 from polsweep.data.preprocessing import blocks_of
 from polsweep.data.sampling import splits
+from polsweep.data.sampling.distances import FAR, contains, distances
 from polsweep.data.sampling.fields import Items, are_near, connected_fields
 from polsweep.data.sampling.splits import TEST, TILE_REGIONS, TRAIN, VAL, Split, SplitSettings
 from polsweep.errors import InputError
 
-FAR = np.iinfo(np.int16).max
 _BLOCKS_ACROSS, _CELLS_ACROSS = 12, 6
 _PATCHES_ACROSS_A_BLOCK, _RUNS_PER_SCENE = 4, 12
 
@@ -26,23 +29,33 @@ class Geography:
     intervals treat as independent. `to_train` and `to_val` are the larger of the row and column offsets to the nearest
     unit of that part, in pixels. They are None if positions are unknown or the part is empty.
     `in_trained_field` is the percentage of them whose field also gave training units, if the data has fields.
+    `scenes` numbers their scenes, if there are several. No distance reaches into another scene, except to the pixels
+    that show the same ground.
     """
 
     cells: np.ndarray
     to_train: np.ndarray | None = None
     to_val: np.ndarray | None = None
     in_trained_field: float | None = None
+    scenes: np.ndarray | None = None
 
 
 def _commonest(labels: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
-    counts = np.stack([(labels == label).sum(axes) for label in range(labels.max() + 1)])
+    counts = np.stack([(labels == label).sum(axes) for label in range(max(labels.max(), 0) + 1)])
     return np.where(counts.any(0), counts.argmax(0), -1)
+
+
+def _shared_region(tiles: np.ndarray) -> np.ndarray:
+    """Return the region of each of the (h, size, w, size) tiles of a mask, or 0 if it lies in two."""
+    return np.where(tiles.min((1, 3)) == tiles.max((1, 3)), tiles.max((1, 3)), 0)
 
 
 class Layout(ABC):
     """A task's items. Each is scored by its units: a pixel or a patch by itself, and a tile by its labelled pixels."""
 
     has_pixel_items = False
+    canvas: Canvas | None = None
+    """Items of scenes lie on this canvas. Patches of a collection have none."""
 
     @abstractmethod
     def items(self) -> Items:
@@ -85,42 +98,81 @@ class Layout(ABC):
         return items
 
     def touches(self, items: np.ndarray, marked: np.ndarray) -> np.ndarray:
-        """Return whether each item covers a unit that is true in the flat `marked`."""
-        return marked[items]
+        """Return whether each item covers a unit among the sorted `marked` ones."""
+        return contains(marked, items)
+
+    def with_twins(self, units: np.ndarray) -> np.ndarray:
+        """Return the units, and the pixels of other scenes that show the same ground."""
+        return units
 
 
 class PixelLayout(Layout):
-    """The labelled pixels of a scene. Without a map of `fields`, those are its connected regions of one class."""
+    """The labelled pixels of the scenes on a `canvas`, which is by default one scene.
+
+    `fields` and `twins` are as a `LabelledScene` has them. Without `fields`, those are the connected regions of one
+    class.
+    """
 
     has_pixel_items = True
+    canvas: Canvas
 
-    def __init__(self, labels: np.ndarray, fields: np.ndarray | None = None) -> None:
-        self.labels, self._given_fields = labels, fields
+    def __init__(
+        self,
+        labels: np.ndarray,
+        fields: np.ndarray | None = None,
+        canvas: Canvas | None = None,
+        twins: np.ndarray | None = None,
+    ) -> None:
+        self.labels, self._given_fields, self._twins = labels, fields, twins
+        self.canvas = canvas or Canvas.of([labels.shape])
+
+    @cached_property
+    def _labelled(self) -> np.ndarray:
+        return labelled_pixels(self.labels)
 
     @cached_property
     def _fields(self) -> np.ndarray:
-        return (connected_fields(self.labels) if self._given_fields is None else self._given_fields).ravel()
+        """Return the field of each labelled pixel."""
+        given = self._given_fields
+        if given is not None and given.min() >= 0:
+            return given
+        connected = connected_fields(self._labelled, self.labels.ravel()[self._labelled], self.labels.shape[1])
+        return connected if given is None else np.where(given >= 0, given, connected + given.max() + 1)
 
     def items(self) -> Items:
-        return self._items_at(np.flatnonzero(self.labels >= 0), self.labels[self.labels >= 0])
-
-    def _items_at(self, indices: np.ndarray, labels: np.ndarray) -> Items:
-        return Items(indices, labels, np.column_stack(np.divmod(indices, self.labels.shape[1])).astype(np.int32))
+        return Items(self._labelled, self.labels.ravel()[self._labelled], self.canvas.places(self._labelled))
 
     def gap(self, buffer: int) -> int:
         return buffer
 
     def block_keys(self, items: Items, size: int | None, gap: int) -> np.ndarray:
         assert items.places is not None
-        return items.places // (size or max(self._side // _BLOCKS_ACROSS, gap + 1))
+        return items.places // min(size or max(self._side // _BLOCKS_ACROSS, gap + 1), SCENE_SPACING)
 
     def fields_of(self, items: Items) -> np.ndarray | None:
-        return self._fields[items.indices] if self.has_pixel_items else None
+        return self._fields if self.has_pixel_items else None
 
     def near(self, items: Items, is_held: np.ndarray, buffer: int) -> np.ndarray:
-        held = np.zeros(self.labels.shape, bool)
-        held.ravel()[items.indices[is_held]] = True
-        return splits.near(held, self.gap(buffer)).ravel()[items.indices]
+        held, free, found = items.indices[is_held], items.indices[~is_held], is_held.copy()
+        is_near = distances(self.canvas, free, held, self.gap(buffer)) < FAR
+        found[~is_held] = is_near | self._near_twins(free, held, buffer)
+        return found
+
+    def with_twins(self, units: np.ndarray) -> np.ndarray:
+        twins = self._twins_of(units)
+        return np.concatenate([units, twins]) if len(twins) else units
+
+    def _twins_of(self, units: np.ndarray) -> np.ndarray:
+        if self._twins is None or not self._twins.size:
+            return units[:0]
+        return self._twins[1, contains(np.sort(units), self._twins[0])]
+
+    def _near_twins(self, items: np.ndarray, others: np.ndarray, buffer: int) -> np.ndarray:
+        """Return whether each item lies within the `buffer` of ground that the `others` cover in another scene."""
+        if self._twins is None or not self._twins.size:
+            return np.zeros(len(items), bool)
+        # An item's index is that of its top left, from which `gap` reaches over all of it.
+        return distances(self.canvas, items, self._twins_of(self.units(others)), self.gap(buffer)) < FAR
 
     def regions(self, settings: SplitSettings, mask: np.ndarray | None) -> np.ndarray | None:
         if settings.kind != "blocks":
@@ -129,37 +181,55 @@ class PixelLayout(Layout):
         # Many small blocks spread the classes better, but a buffer would eat most of them.
         fine, coarse = self._side // _BLOCKS_ACROSS, self._side // _CELLS_ACROSS
         size = settings.block_size or (fine if fine > 4 * buffer else max(coarse, 3 * buffer, 1))
-        return splits.block_regions(self.labels, size, buffer, settings.seed)
+        regions = splits.block_regions(self.labels, self.canvas, size, buffer, settings.seed)
+        self._clear_twins(regions, self._labelled, self._labelled, buffer)
+        return regions
+
+    def _clear_twins(self, regions: np.ndarray, cells: np.ndarray, items: np.ndarray, buffer: int) -> None:
+        """Keep the regions apart across scenes of one ground too. `cells` are the items' flat indices in `regions`."""
+        if self._twins is None or not self._twins.size:
+            return
+        for kept, dropped in [(TRAIN, VAL), (TRAIN, TEST), (VAL, TEST)]:
+            found = regions.ravel()[cells]
+            is_near = self._near_twins(items[found == dropped], items[found == kept], buffer)
+            regions.ravel()[cells[found == dropped][is_near]] = 0
 
     def draw(self, regions: np.ndarray | None, settings: SplitSettings, seed: int) -> Split:
         return splits.pixel_split(self.labels, regions, settings, seed)
 
     def geography(self, split: Split) -> Geography:
         units = self.units(split.test)
+        scenes = self.canvas.scene_of(units) if len(self.canvas.windows) > 1 else None
         if (cells := self._cells_of_groups(split)) is None:
-            # The cells depend on the scene alone, so that all arms share them.
-            side = max(self._side // _CELLS_ACROSS, 1)
-            rows, columns = np.divmod(units, self.labels.shape[1])
-            cells = rows // side * ((self.labels.shape[1] - 1) // side + 1) + columns // side
+            cells = self._cells(units)
         if not len(units):
             return Geography(cells)
-        to_val = self._distances(split.val)[units] if len(split.val) else None
+        trained = self.with_twins(self.units(split.train))
+        to_val = distances(self.canvas, units, self.with_twins(self.units(split.val))) if len(split.val) else None
         in_trained_field = None
-        if self.labels.max() > 0:  # A scene without classes has no fields.
-            trained = np.unique(self._fields[self.units(split.train)])
-            in_trained_field = 100 * float(np.isin(self._fields[units], trained).mean())
-        return Geography(cells.astype(np.int32), self._distances(split.train)[units], to_val, in_trained_field)
+        if self._has_classes:  # A scene without classes has no fields.
+            is_trained = np.zeros(self._fields.max() + 1, bool)
+            is_trained[self._fields_at(trained[contains(self._labelled, trained)])] = True
+            in_trained_field = 100 * float(is_trained[self._fields_at(units)].mean())
+        return Geography(cells, distances(self.canvas, units, trained), to_val, in_trained_field, scenes)
 
-    def _distances(self, items: np.ndarray) -> np.ndarray:
-        from scipy.ndimage import distance_transform_cdt
+    def _cells(self, units: np.ndarray) -> np.ndarray:
+        """Return each unit's cell. The cells depend on the scenes alone, so that all arms share them."""
+        side = max(self._side // _CELLS_ACROSS, 1)
+        down, across = ((length - 1) // side + 1 for length in self.labels.shape)
+        places, scenes = self.canvas.places(units), self.canvas.scene_of(units).astype(np.int32)
+        return (scenes * down + places[:, 0] // side) * across + places[:, 1] // side
 
-        elsewhere = np.ones(self.labels.shape, bool)
-        elsewhere.ravel()[self.units(items)] = False
-        return distance_transform_cdt(elsewhere).clip(max=FAR).astype(np.int16).ravel()
+    def _fields_at(self, units: np.ndarray) -> np.ndarray:
+        return self._fields[np.searchsorted(self._labelled, units)]
+
+    @cached_property
+    def _has_classes(self) -> bool:
+        return bool(self.labels.max() > 0)
 
     @property
     def _side(self) -> int:
-        return _BLOCKS_ACROSS * round(np.sqrt(self.labels.size) / _BLOCKS_ACROSS)
+        return _BLOCKS_ACROSS * round(np.sqrt(self.canvas.area) / _BLOCKS_ACROSS)
 
 
 class _Tiles(Layout):
@@ -182,40 +252,73 @@ class _Tiles(Layout):
         return pixels[self._pixel_labels.ravel()[pixels] >= 0]
 
     def touches(self, items: np.ndarray, marked: np.ndarray) -> np.ndarray:
-        return marked[self._pixels(items)].any(1)
+        return contains(marked, self._pixels(items)).any(1)
 
 
 class TileLayout(_Tiles, PixelLayout):
-    """Tiles lie side by side from the top left; a remainder is dropped. Their commonest class stratifies them."""
+    """Tiles lie side by side from each scene's top left; a remainder is dropped. Their commonest class stratifies them.
 
-    def __init__(self, labels: np.ndarray, size: int, fields: np.ndarray | None = None) -> None:
-        super().__init__(labels, fields)
+    Regions are maps on a canvas of their own, on which each tile is one pixel.
+    """
+
+    def __init__(
+        self,
+        labels: np.ndarray,
+        size: int,
+        fields: np.ndarray | None = None,
+        canvas: Canvas | None = None,
+        twins: np.ndarray | None = None,
+    ) -> None:
+        super().__init__(labels, fields, canvas, twins)
         self.size, self._pixel_labels = size, labels
-        self._commonest = _commonest(blocks_of(labels, size, size), (1, 3))
+        self._grid = Canvas.of((self.canvas.bounds[:, 2:] // size).tolist(), self.canvas.names)
+        self._commonest = self._by_tile(labels, lambda tiles: _commonest(tiles, (1, 3)), fill=-1)
         if np.count_nonzero(self._commonest >= 0) < 3:
             raise InputError(f"The scene has fewer than three usable tiles of {size} pixels. Lower data.patch_size.")
+        for window, name in zip(self._grid.windows, self._grid.names, strict=True):
+            if not (self._commonest[window] >= 0).any():
+                raise InputError(f"The scene '{name}' has no usable tile of {size} pixels. Lower data.patch_size.")
+
+    def _by_tile(self, image: np.ndarray, summarise: Callable[[np.ndarray], np.ndarray], fill: int) -> np.ndarray:
+        """Return a map of the tiles, with what `summarise` makes of the (h, size, w, size) tiles of an image."""
+        found = np.full(self._grid.shape, fill, np.int16)
+        for scene, tiles in zip(self.canvas.windows, self._grid.windows, strict=True):
+            if not found[tiles].size:
+                continue
+            blocks = blocks_of(image[scene], self.size, self.size)
+            for rows in strips(blocks.shape):
+                found[tiles][rows] = summarise(blocks[rows])
+        return found
+
+    def _corners(self, tiles: np.ndarray) -> np.ndarray:
+        """Return the top left pixel of tiles, which are flat indices on their own canvas."""
+        places = self._grid.places(tiles)
+        return self.canvas.pixels_at(self._grid.scene_of(tiles), self.size * places[:, 0], self.size * places[:, 1])
 
     def items(self) -> Items:
-        rows, columns = np.nonzero(self._commonest >= 0)
-        return self._items_at(self.size * (rows * self.labels.shape[1] + columns), self._commonest[rows, columns])
+        tiles = labelled_pixels(self._commonest)
+        corners = self._corners(tiles)
+        order = np.argsort(corners)
+        return Items(corners[order], self._commonest.ravel()[tiles[order]], self.canvas.places(corners[order]))
 
     def gap(self, buffer: int) -> int:
         return self.size - 1 + buffer
 
     def regions(self, settings: SplitSettings, mask: np.ndarray | None) -> np.ndarray | None:
         if mask is not None:
-            tiles = blocks_of(mask, self.size, self.size)
-            return np.where(tiles.min((1, 3)) == tiles.max((1, 3)), tiles.max((1, 3)), 0)
+            return self._by_tile(mask, _shared_region, fill=0)
         if settings.kind == "random":
             return None
         buffer = -(-(settings.buffer or 0) // self.size)
-        size = (settings.block_size or self._side // _CELLS_ACROSS) // self.size
-        return splits.block_regions(self._commonest, max(size, 3 * buffer, 1), buffer, settings.seed, TILE_REGIONS)
+        size = max((settings.block_size or self._side // _CELLS_ACROSS) // self.size, 3 * buffer, 1)
+        regions = splits.block_regions(self._commonest, self._grid, size, buffer, settings.seed, TILE_REGIONS)
+        tiles = labelled_pixels(self._commonest)
+        self._clear_twins(regions, tiles, self._corners(tiles), settings.buffer or 0)
+        return regions
 
     def draw(self, regions: np.ndarray | None, settings: SplitSettings, seed: int) -> Split:
         split = splits.tile_split(self._commonest, regions, settings, seed)
-        places = (np.divmod(tiles, self._commonest.shape[1]) for tiles in split.parts.values())
-        train, val, test = (self.size * (row * self.labels.shape[1] + column) for row, column in places)
+        train, val, test = (np.sort(self._corners(tiles)) for tiles in split.parts.values())
         return Split(train, val, test)
 
     def _pixels(self, items: np.ndarray) -> np.ndarray:
@@ -245,7 +348,7 @@ class ImageLayout(Layout):
         if settings.kind == "random":
             return None
         blocks, labels = self._blocks(settings.block_size), self.labels.clip(min=0)
-        regions = splits.assign_blocks(blocks, labels, 1, settings.seed, TILE_REGIONS)
+        regions = splits.assign_blocks(blocks, labels, np.ones(len(blocks), bool), settings.seed, TILE_REGIONS)
         for kept, dropped in [(TRAIN, VAL), (TRAIN, TEST), (VAL, TEST)] if self._places is not None else []:
             regions[(regions == dropped) & (self._distances(regions == kept) < self._side + (settings.buffer or 0))] = 0
         return regions

@@ -10,6 +10,10 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from polsweep.data.canvas import Canvas, portions
+from polsweep.data.labels.fields import count_labelled, labelled_pixels
+from polsweep.data.sampling.distances import FAR, contains, distances
+from polsweep.data.sampling.fields import renumbered, sizes_of
 from polsweep.errors import InputError
 from polsweep.support.paths import JobPath
 from polsweep.support.section import Section
@@ -19,7 +23,7 @@ TRAIN, VAL, TEST = 1, 2, 3
 PIXEL_REGIONS, TILE_REGIONS = (0.45, 0.22, 0.33), (0.7, 0.15, 0.15)
 _DEFAULT_TRAIN_SHARE = 0.1
 _DEFAULT_VAL_PIXELS = 2000
-_MAX_BLOCKS = 20_000
+_MAX_BLOCKS, _SURVIVAL_AT_THE_RIM = 20_000, 0.2
 _DEFAULT_FOLDS, _MOST_FOLDS, _DEFAULT_VAL_FIELDS = 5, 20, 0.15
 # Raise it whenever the same settings come to give other folds: it is part of the name of every run on them.
 FOLDS_VERSION = 1
@@ -31,6 +35,7 @@ class SplitSettings(Section):
     Training takes its share of each class. Validation and test are samples in which each item of their region has the
     same chance, so that they estimate the score on all of it. Each part then keeps the share `scale` of its items.
     Under folds, the validation sample comes from whole fields that hold the share `val_fields` of the items.
+    With `by: scene` each scene is a fold, whatever `folds` says.
     """
 
     kind: Literal["folds", "blocks", "random", "mask"] = "folds"
@@ -43,7 +48,7 @@ class SplitSettings(Section):
     block_size: PositiveInt | None = None
     buffer: int | None = Field(None, ge=0, le=4096)
     folds: int | None = Field(None, ge=2, le=_MOST_FOLDS)
-    by: Literal["field", "block"] | None = None
+    by: Literal["field", "block", "scene"] | None = None
     val_fields: float | None = Field(None, ge=0, le=0.5)
 
     @model_validator(mode="after")
@@ -80,7 +85,7 @@ class SplitSettings(Section):
 
 @dataclass(frozen=True)
 class Split:
-    """Sorted int64 indices of the items in each part. A pixel's is row · width + column; a tile's, its top left's.
+    """Sorted int64 indices of the items in each part. A pixel's is flat on the canvas; a tile's, its top left's.
 
     A split of folds tests one `fold`, which may be one whole `scene`. It gives the group of each test item, and the
     classes whose only field was cut.
@@ -104,44 +109,39 @@ class Split:
         return {"train": self.train, "val": self.val, "test": self.test}
 
 
-def near(mask: np.ndarray, distance: int) -> np.ndarray:
-    """Return the pixels whose row and column both lie within `distance` of one pixel of the boolean (H, W) `mask`."""
-    from scipy.ndimage import maximum_filter
-
-    return maximum_filter(mask, size=2 * distance + 1, mode="constant")
-
-
 def block_regions(
-    labels: np.ndarray, size: int, buffer: int, seed: int, shares: tuple[float, ...] = PIXEL_REGIONS
+    labels: np.ndarray, canvas: Canvas, size: int, buffer: int, seed: int, shares: tuple[float, ...] = PIXEL_REGIONS
 ) -> np.ndarray:
     """Return a uint8 map of TRAIN, VAL, TEST and 0 for (H, W) `labels`, with over `buffer` cells between regions."""
-    rows, columns = np.nonzero(labels >= 0)
-    edge = np.minimum(*(np.minimum(axis % size, size - 1 - axis % size) for axis in (rows, columns)))
+    pixels = labelled_pixels(labels)
+    places = canvas.places(pixels)
     # Outside training a block's core is sure to survive the buffer, and its rim may.
-    survival = np.where(edge >= buffer, 1, 0.2)
-    blocks = rows // size * labels.shape[1] + columns // size
+    is_core = ((places[:, :2] % size >= buffer) & (places[:, :2] % size < size - buffer)).all(1)
+    found = assign_blocks(renumbered(places // size), labels.ravel()[pixels], is_core, seed, shares)
+    for kept, dropped in [(TRAIN, found != TRAIN), (VAL, found == TEST)]:
+        is_near = distances(canvas, pixels[dropped], pixels[found == kept], buffer) < FAR
+        found[np.flatnonzero(dropped)[is_near]] = 0
     regions = np.zeros(labels.shape, np.uint8)
-    regions[rows, columns] = assign_blocks(blocks, labels[rows, columns], survival, seed, shares)
-    regions[(regions != TRAIN) & near(regions == TRAIN, buffer)] = 0
-    regions[(regions == TEST) & near(regions == VAL, buffer)] = 0
+    regions.ravel()[pixels] = found
     return regions
 
 
 def assign_blocks(
-    blocks: np.ndarray, labels: np.ndarray, survival: np.ndarray | float, seed: int, shares: tuple[float, ...]
+    blocks: np.ndarray, labels: np.ndarray, is_core: np.ndarray, seed: int, shares: tuple[float, ...]
 ) -> np.ndarray:
     """Return a region for each item, the same within a block, that spreads every class over all regions.
 
     From a random start, blocks move while that raises Σ share·log(items) over regions and classes. The sum is highest
     when each class is divided in `shares`; a class that lies in one block goes to training. Outside training an item
-    counts by its chance of `survival`.
+    counts for less unless it is in its block's core. `blocks` are numbered from 0 without gaps.
     """
-    names, block_of = np.unique(blocks, return_inverse=True)
-    if len(names) > _MAX_BLOCKS:
+    if blocks.max() >= _MAX_BLOCKS:
         raise InputError(f"The split would have more than {_MAX_BLOCKS:,} blocks. Raise split.block_size.")
-    counts = np.zeros((len(names), 3, labels.max() + 1))
-    for index, weight in enumerate([1, survival, survival]):
-        np.add.at(counts[:, index], (block_of, labels), weight)
+    counts = np.zeros((blocks.max() + 1, 3, labels.max() + 1))
+    for part in portions(len(blocks)):
+        survival = np.where(is_core[part], 1, _SURVIVAL_AT_THE_RIM)
+        for index, weight in enumerate([1, survival, survival]):
+            np.add.at(counts[:, index], (blocks[part], labels[part]), weight)
     generator = np.random.default_rng(seed)
     region = generator.choice(3, len(counts), p=shares)
     held = np.stack([counts[region == index, index].sum(0) for index in range(3)])
@@ -154,7 +154,7 @@ def assign_blocks(
             held[region[block]] += counts[block, region[block]]
         if (region == before).all():
             break
-    return TRAIN + region[block_of]
+    return (TRAIN + region).astype(np.uint8)[blocks]
 
 
 def check_mask(mask: np.ndarray, labels: np.ndarray, settings: SplitSettings) -> np.ndarray:
@@ -174,7 +174,7 @@ def check_mask(mask: np.ndarray, labels: np.ndarray, settings: SplitSettings) ->
 
 def pixel_split(labels: np.ndarray, regions: np.ndarray | None, settings: SplitSettings, seed: int) -> Split:
     """Draw the pixels of each part. `seed` is the run's, and draws the training pixels."""
-    val = min(_DEFAULT_VAL_PIXELS / np.count_nonzero(labels >= 0), 0.05 if regions is None else 1)
+    val = min(_DEFAULT_VAL_PIXELS / count_labelled(labels), 0.05 if regions is None else 1)
     return _draw(labels, regions, settings, seed, None if settings.kind == "mask" else _DEFAULT_TRAIN_SHARE, val)
 
 
@@ -194,12 +194,11 @@ def _draw(
     default_val: float | None,
 ) -> Split:
     """Draw each part from its region, or from all items if there are no `regions`."""
-    flat = labels.ravel()
-    sizes = np.bincount(flat[flat >= 0])
-    free = flat >= 0
+    flat, free = labels.ravel(), labelled_pixels(labels)
+    sizes = sizes_of(flat[free])
 
     def pool_of(region: int) -> np.ndarray:
-        return np.flatnonzero(free if regions is None else free & (regions.ravel() == region))
+        return free if regions is None else free[regions.ravel()[free] == region]
 
     def sampled(pool: np.ndarray, share: float | None, region: int) -> np.ndarray:
         count = len(pool) if share is None else min(max(round(share * sizes.sum()), int(share > 0)), len(pool))
@@ -208,53 +207,79 @@ def _draw(
     val, val_share = pool_of(VAL), default_val if settings.val is None else settings.val
     if regions is None and val_share is not None:
         # Without regions, the share sets validation items aside. A class's only item is left to training.
-        val = sample_by_class(flat, val, np.minimum(_quota(flat, val_share), sizes - 1), [VAL, settings.seed])
-        free[val], val_share = False, None
+        val = sample_by_class(flat, val, np.minimum(_quota(sizes, val_share), sizes - 1), [VAL, settings.seed])
+        free, val_share = free[~contains(val, free)], None
 
     entropy = [TRAIN, settings.seed, seed]
     share = settings.train or default_train
-    train = training_sample(flat, pool_of(TRAIN), share, None, entropy)
-    free[train] = False  # Items that `scale` then leaves out of training are not tested instead.
-    train = training_sample(flat, train, None, settings.scale, entropy)
+    train = training_sample(flat, pool_of(TRAIN), sizes, share, None, entropy)
+    free = free[~contains(train, free)]  # Items that `scale` then leaves out of training are not tested instead.
+    train = training_sample(flat, train, sizes, None, settings.scale, entropy)
     return Split(train, sampled(val, val_share, VAL), sampled(pool_of(TEST), settings.test, TEST))
 
 
-def _quota(labels: np.ndarray, share: float) -> np.ndarray:
-    return np.maximum(np.round(share * np.bincount(labels[labels >= 0])), share > 0)
+def _quota(sizes: np.ndarray, share: float) -> np.ndarray:
+    return np.maximum(np.round(share * sizes), share > 0)
 
 
 def training_sample(
-    labels: np.ndarray, pool: np.ndarray, share: float | None, scale: float | None, entropy: list[int]
+    labels: np.ndarray,
+    pool: np.ndarray,
+    sizes: np.ndarray,
+    share: float | None,
+    scale: float | None,
+    entropy: list[int],
 ) -> np.ndarray:
-    """Return that `share` of each class in the flat `labels`, as far as the `pool` has it, or else the whole pool."""
+    """Return that `share` of the `sizes` of the classes, as far as the `pool` has it, or else the whole pool.
+
+    The pool is sorted, and indexes the flat `labels`.
+    """
     if share is not None:
-        pool = sample_by_class(labels, pool, _quota(labels, share), entropy)
+        pool = sample_by_class(labels, pool, _quota(sizes, share), entropy)
     if scale is not None:
-        pool = sample_by_class(labels, pool, np.ceil(scale * np.bincount(labels[pool])), entropy)
+        pool = sample_by_class(labels, pool, np.ceil(scale * sizes_of(labels[pool])), entropy)
     return pool
 
 
-def _shuffled_by_class(labels: np.ndarray, pool: np.ndarray, entropy: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Return the `pool` sorted by class and shuffled within each, and each item's place in its class."""
-    # Ranks belong to items, so a larger share holds the smaller one, and runs on it stay paired.
-    rank = np.random.default_rng(entropy).random(len(labels), np.float32)[pool]
-    pool = pool[np.lexsort((rank, labels[pool]))]
-    return pool, np.arange(len(pool)) - np.searchsorted(labels[pool], labels[pool])
+def _ranks(pool: np.ndarray, entropy: list[int]) -> np.ndarray:
+    """Return a random number for each item of the sorted `pool`, from one stream with a number for every index.
+
+    Ranks belong to items, so a larger share holds the smaller one, and runs on it stay paired.
+    """
+    generator, ranks = np.random.default_rng(entropy), np.empty(len(pool), np.float32)
+    for part in portions(int(pool.max(initial=-1)) + 1):
+        first, last = np.searchsorted(pool, [part.start, part.stop])
+        ranks[first:last] = generator.random(part.stop - part.start, np.float32)[pool[first:last] - part.start]
+    return ranks
+
+
+def _first_of_each_class(
+    labels: np.ndarray, pool: np.ndarray, counts: np.ndarray, entropy: list[int]
+) -> list[np.ndarray]:
+    """Shuffle each class c of the `pool`, and return its first `counts[c]` items in that order."""
+    ranks, classes, chosen = _ranks(pool, entropy), labels[pool], []
+    for label, count in enumerate(counts.astype(int).tolist()):
+        is_candidate = classes == label
+        if 0 <= count < np.count_nonzero(is_candidate):
+            is_candidate &= ranks <= np.partition(ranks[is_candidate], count)[count]
+        rows = np.flatnonzero(is_candidate)
+        chosen.append(pool[rows[np.argsort(ranks[rows], kind="stable")[: max(count, 0)]]])
+    return chosen
 
 
 def sample_by_class(labels: np.ndarray, pool: np.ndarray, quota: np.ndarray, entropy: list[int]) -> np.ndarray:
-    """Return up to `quota[c]` items of each class c in the `pool`, which indexes the flat `labels`."""
-    pool, place = _shuffled_by_class(labels, pool, entropy)
-    return np.sort(pool[place < quota[labels[pool]]])
+    """Return up to `quota[c]` items of each class c in the sorted `pool`, which indexes the flat `labels`."""
+    return np.sort(np.concatenate([pool[:0], *_first_of_each_class(labels, pool, quota, entropy)]))
 
 
 def representative_sample(labels: np.ndarray, pool: np.ndarray, count: int, entropy: list[int]) -> np.ndarray:
-    """Return `count` items of the `pool`, in which each class has the share that it has in the pool."""
+    """Return `count` items of the sorted `pool`, in which each class has the share that it has in the pool."""
     if count >= len(pool):
         return pool
-    pool, place = _shuffled_by_class(labels, pool, entropy)
-    sizes = np.bincount(labels[pool])
+    sizes = sizes_of(labels[pool])
     # Each class's items are spread evenly over 0 to 1 from a random start, and the lowest are taken.
     starts = np.random.default_rng([*entropy, 1]).random(len(sizes))
-    spread = (place + starts[labels[pool]]) / sizes[labels[pool]]
-    return np.sort(pool[np.argsort(spread, kind="stable")[:count]])
+    most = np.ceil(sizes * (count + len(sizes)) / len(pool)) + 1
+    chosen = _first_of_each_class(labels, pool, most, entropy)
+    spread = [(np.arange(len(items)) + start) / size for items, start, size in zip(chosen, starts, sizes, strict=True)]
+    return np.sort(np.concatenate(chosen)[np.argsort(np.concatenate(spread), kind="stable")[:count]])
