@@ -15,8 +15,8 @@ from polsweep.config.settings import with_defaults
 from polsweep.models.registry import MODELS
 from polsweep.nn.backends import formulas_only
 from polsweep.nn.baselines.products import linear
+from polsweep.training.costs import flops
 from polsweep.training.loop import adamw
-from polsweep.training.probes import flops
 
 _FORMULAS = "torch formulas"
 

@@ -11,6 +11,7 @@ from benchmarks.measure import POLSWEEP, Bench, cost_of, cost_of_command
 from polsweep.campaign.specs import SpecFactory
 from polsweep.config.settings import RunSettings
 from polsweep.data.named.datasets import DATASETS
+from polsweep.inference.dense import probabilities_at
 from polsweep.training.loop import Run
 
 _SHAPE, _MOST_MIB = (750, 1024), 2048
@@ -33,7 +34,7 @@ def maps(bench: Bench) -> None:
         found: list[torch.Tensor] = []
 
         def label(pixels: torch.Tensor, found: list[torch.Tensor] = found) -> None:
-            found.append(run.task.predictor.probabilities(values, pixels))
+            found.append(probabilities_at(run.task.predictor, values, pixels))
 
         ours, step = cost_of(lambda pixels=pixels: label(pixels), repeats=1), -(-len(pixels) // 8000)
         dense = found[-1][::step]

@@ -5,8 +5,8 @@ import torch
 from polsweep.data.labelled import LabelClass
 from polsweep.data.normalization import Normalization
 from polsweep.inference import dense
-from polsweep.inference.checkpoint import Predictor
 from polsweep.inference.dense import logits_at
+from polsweep.inference.predictor import Predictor
 from polsweep.models.cpkan.dense import DenseCpkan
 from polsweep.models.multiview.dense import DenseMultiview
 

@@ -20,7 +20,8 @@ from polsweep.data.scene import Scene
 from polsweep.data.simulator import simulate
 from polsweep.data.source import SceneSource, Simulation
 from polsweep.errors import InputError
-from polsweep.inference.checkpoint import load_predictor
+from polsweep.inference.checkpoint import load_predictor, save_predictor
+from polsweep.inference.dense import probabilities_at
 from polsweep.inference.value_range import ValueRange, block_levels, sampled_levels
 from polsweep.polarimetry.bases import CHANNELS
 from polsweep.records.run_folder import RunFolder
@@ -84,7 +85,7 @@ def test_tiles_give_what_the_run_gave_on_the_whole_scene(polsweep, tmp_path, mon
     polsweep("predict", run / "model.pt", "T3", "--out", "map.tif")
     tested, (numbers, confidence) = np.load(run / "test.npz"), bands("map.tif").reshape(2, -1)
     np.testing.assert_array_equal(numbers[tested["units"]], np.array([3, 40])[tested["predicted"]])
-    whole = load_predictor(run).probabilities(torch.from_numpy(scene.values), torch.from_numpy(tested["units"]))
+    whole = probabilities_at(load_predictor(run), torch.from_numpy(scene.values), torch.from_numpy(tested["units"]))
     np.testing.assert_allclose(confidence[tested["units"]], 100 * whole.amax(1), atol=0.501)
 
 
@@ -97,7 +98,7 @@ def test_any_class_numbers_get_a_colour_table(polsweep, run, tmp_path, values, w
     predictor.classes = tuple(
         replace(entry, value=value) for entry, value in zip(predictor.classes, values, strict=True)
     )
-    predictor.save(tmp_path / "model.pt")
+    save_predictor(predictor, tmp_path / "model.pt")
     polsweep("predict", "model.pt", run.parent / "T3", "--out", "map.tif")
     with rasterio.open("map.tif") as raster:
         assert (raster.nodata, set(raster.read(1).ravel())) == (no_data, {no_data, *written})
@@ -118,7 +119,7 @@ def test_quad_pol_for_a_dual_pol_model_is_converted_once_the_pair_is_known(polsw
         polsweep("predict", run, m.geotiffs(tmp_path / "other", {"HH": S[..., 0], "HV": S[..., 1]}), "--out", "a.tif")
     predictor = load_predictor(run)
     predictor.preprocessing, predictor.pair = {}, None  # As if trained on a C2 folder.
-    predictor.save(run / "model.pt")
+    save_predictor(predictor, run / "model.pt")
     with pytest.raises(InputError, match="--dual-pol"):
         polsweep("predict", run, "T3", "--out", "quad.tif")
     polsweep("predict", run, "T3", "--dual-pol", "HH,VV", "--out", "quad.tif")

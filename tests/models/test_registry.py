@@ -12,8 +12,8 @@ from polsweep.inference.checkpoint import load_predictor
 from polsweep.inference.logits import probabilities
 from polsweep.models.registry import MODELS
 from polsweep.nn.polyphase import set_temperature
+from polsweep.training.costs import flops
 from polsweep.training.losses import classification_loss
-from polsweep.training.probes import flops
 
 CLASSES = 3
 pytestmark = pytest.mark.parametrize("name", MODELS)

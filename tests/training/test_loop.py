@@ -8,6 +8,7 @@ import torch
 from campaigns import TILES, TINY, start_run, write_patches
 from polsweep.errors import InputError
 from polsweep.inference.checkpoint import load_predictor
+from polsweep.inference.dense import probabilities_at
 from polsweep.models.registry import MODELS
 from polsweep.training.loop import Run
 
@@ -53,8 +54,8 @@ def test_the_kept_weights_are_those_of_the_best_validation_epoch(tmp_path):
     assert result.kept_epoch == best["epoch"] < 8
     assert result.metrics["val_loss"] == best["val_loss"]
     scene, tested = run.spec.data, run.folder.arrays()
-    found = load_predictor(run.folder.path).probabilities(
-        torch.from_numpy(scene.values), torch.from_numpy(tested["units"])
+    found = probabilities_at(
+        load_predictor(run.folder.path), torch.from_numpy(scene.values), torch.from_numpy(tested["units"])
     )
     assert np.array_equal(found.argmax(1), tested["predicted"])
     assert result.metrics["test_oa"] == pytest.approx(
@@ -70,14 +71,17 @@ def test_divergence_and_time_limits_are_results(tmp_path):
     assert len(hurried.history) == 1
 
 
-def test_the_temperature_is_logged_as_applied(tmp_path, monkeypatch):
-    applied = []
-    monkeypatch.setattr("polsweep.training.loop.set_temperature", lambda _, tau: applied.append(tau))
+def test_the_temperature_is_logged_as_applied(tmp_path):
+    applied = set()
     run = start_run(
         tmp_path, SEGMENTATION | {"train.temperature": {"schedule": "linear", "start": 3, "floor": 1}}, TILES
     )
+    for sampler in run.model.encoder.samplers:
+        sampler.register_forward_pre_hook(
+            lambda layer, _: applied.add((len(run.history), layer.temperature)) if layer.training else None
+        )
     run.finish()
-    assert applied == [epoch["temperature"] for epoch in run.history] == [3, 2, 1]
+    assert [tau for _, tau in sorted(applied)] == [epoch["temperature"] for epoch in run.history] == [3, 2, 1]
     assert all(0 <= epoch[f"entropy_{level}"] <= 2 for epoch in run.history for level in (1, 2))
 
 

@@ -15,13 +15,14 @@ from polsweep.config.temperature import Temperature
 from polsweep.data.sampling.splits import FOLDS_VERSION, SplitSettings
 from polsweep.data.source import SceneSource
 from polsweep.errors import suggest
-from polsweep.models.entry import ModelEntry
+from polsweep.models.entry import ModelEntry, users_entry
 from polsweep.models.options import ModelOptions
+from polsweep.models.protocol import Traits, traits_of
 from polsweep.models.registry import MODELS, find_model
 from polsweep.support.dotted import assign, flatten
 from polsweep.support.section import ADDED, Section, refuse_truth_value
 from polsweep.user_code import is_reference
-from polsweep.user_code.loading import portable
+from polsweep.user_code.loading import portable, resolve
 from polsweep.user_code.options import MODEL_ARGUMENTS, completed
 
 # Raise it whenever a change to data handling or training alters results: it is part of every run's name.
@@ -119,9 +120,6 @@ class TrainSettings(Section):
         return epoch.get("val_oa", 0) if self.keep == "best" else 0, -loss
 
 
-_USERS_MODEL = ModelEntry("", ModelOptions, "", tuple(TASKS), results_version=1)
-
-
 def stated_only(given: Mapping[str, Any]) -> dict[str, Any]:
     """Return a job's sections without the nulls that are no value of their key, and so stand for its default."""
     tree = dict(given)
@@ -153,7 +151,7 @@ def with_defaults(given: Mapping[str, Any], by_model: Mapping[str, Mapping[str, 
         if not isinstance(filled[key], dict):
             raise ValueError(f"{key}: give its keys and values, as {{key: value}}; got {filled[key]!r:.80}.")
     name = str(filled["model"].get("name", task.model))
-    entry = MODELS.get(name, _USERS_MODEL)
+    entry = MODELS.get(name) or users_entry(Traits())
     defaults: dict[str, Any] = {
         "data": {"patch_size": task.patch_size, "normalize": task.normalizations[0]},
         "model": {"name": name},
@@ -179,6 +177,7 @@ class Recipe(Section):
     split: SplitSettings = SplitSettings()
     model: dict[str, Any]
     train: TrainSettings
+    _traits: Traits = Traits()
 
     @model_validator(mode="before")
     @classmethod
@@ -213,6 +212,12 @@ class Recipe(Section):
         return {"name": name, **asdict(_adapter(kind).validate_python(options))}
 
     @model_validator(mode="after")
+    def _read_traits(self) -> Self:
+        if is_reference(self.model["name"]):
+            self._traits = traits_of(resolve(self.model["name"]))
+        return self
+
+    @model_validator(mode="after")
     def _check_fit_with_task(self) -> Self:
         task, models = TASKS[self.task], [name for name, entry in MODELS.items() if self.task in entry.tasks]
         if self.data.dataset and self.task == "pixel":
@@ -238,7 +243,7 @@ class Recipe(Section):
 
     @property
     def model_entry(self) -> ModelEntry:
-        return MODELS.get(self.model["name"], _USERS_MODEL)
+        return MODELS.get(self.model["name"]) or users_entry(self._traits)
 
     @property
     def model_options(self) -> ModelOptions:

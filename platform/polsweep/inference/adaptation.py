@@ -7,7 +7,7 @@ from polsweep.data.preprocessing import as_dual_pol, as_matrices, matrix_basis, 
 from polsweep.data.scene import Scene
 from polsweep.data.source import Preprocessing
 from polsweep.errors import InputError
-from polsweep.inference.checkpoint import Predictor
+from polsweep.inference.predictor import Predictor
 from polsweep.inference.value_range import sampled_levels
 from polsweep.polarimetry.bases import CHANNELS, DualPol
 
@@ -16,8 +16,14 @@ _CO_POLAR_FIRST = ("HH", "VV", "HV", "VH")
 
 @dataclass(frozen=True)
 class Corrections:
-    """What the user says of a scene: which pair to take from it, a gain on its powers, and that its two channels
-    are stored in the other order. With `force`, its values are not compared with the training scene's."""
+    """What the user says of a scene.
+
+    Attributes:
+        dual_pol: The pair of polarisations to take from it.
+        gain: A factor on its powers.
+        swap_channels: Whether its two channels are stored in the other order.
+        force: Whether to skip the comparison of its values with the training scene's.
+    """
 
     dual_pol: DualPol | None = None
     gain: float = 1.0
@@ -59,7 +65,7 @@ def _corrected(scene: Scene, corrections: Corrections) -> Scene:
 
 
 def _with_channels(scene: Scene, channels: tuple[str, ...]) -> Scene:
-    """The model's polarisations of an S2 scene. Those of a collection may have no names, and then go by their order."""
+    """Return the model's polarisations of an S2 scene. Those of a collection may have no names, and go by order."""
     is_named = set(channels) <= set(CHANNELS["S2"])
     if scene.basis != "S2" or not (
         set(channels) <= set(scene.channels) if is_named else len(channels) == len(scene.channels)

@@ -1,33 +1,25 @@
-"""A trained model with all that it needs to work on a scene. Loading one never runs code."""
+"""The files that hold a trained model or a run's state. Loading one never runs code."""
 
 import io
 import math
 import pickle
 import zipfile
 from contextlib import suppress
-from dataclasses import asdict, astuple, dataclass
+from dataclasses import asdict, astuple
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 
 from polsweep.data.labelled import LabelClass
 from polsweep.data.normalization import LogAmplitude, Normalization
 from polsweep.errors import InputError
-from polsweep.inference.dense import logits_at
-from polsweep.inference.logits import probabilities
+from polsweep.inference.predictor import Predictor
 from polsweep.inference.value_range import ValueRange
-from polsweep.models.registry import create_model
-from polsweep.polarimetry.bases import Pair
 from polsweep.polarimetry.log_features import diagonal_channels
 from polsweep.records.run_folder import RunFolder
 from polsweep.support.storage import FORMAT_VERSION, Place, check_format, write_bytes
 from polsweep.user_code import is_reference
-from polsweep.user_code.loading import blamed, sources_of
-from polsweep.user_code.options import call
-
-# Patches go through a model in batches of about this many pixels: on a CPU, few enough for its cache.
-_CPU_BATCH_PIXELS, _DEVICE_BATCH_PIXELS = 2**14, 2**16
+from polsweep.user_code.loading import sources_of
 
 
 class DamagedCheckpointError(InputError):
@@ -35,11 +27,13 @@ class DamagedCheckpointError(InputError):
 
 
 def save_tensors(path: Place, content: dict[str, Any]) -> None:
+    """Write tensors and plain values to `path`, atomically and with the format's version."""
     torch.save({"format_version": FORMAT_VERSION, **content}, file := io.BytesIO())
     write_bytes(path, file.getvalue())
 
 
 def load_tensors(path: Place) -> dict[str, Any]:
+    """Return what `save_tensors` wrote, on the CPU. Raise `DamagedCheckpointError` if it cannot be trusted."""
     content = path.read_bytes()
     try:
         # Torch writes checksums, but would load flipped bits as weights.
@@ -51,60 +45,19 @@ def load_tensors(path: Place) -> dict[str, Any]:
     return check_format(stored, path)
 
 
-@dataclass
-class Predictor:
-    """A model of square patches. `config` is the run's settings, and `preprocessing` what was done to its scene.
-
-    Its inputs are complex64 values with `channels` in `basis`, along the last axis. An autoencoder has no `classes`.
-    `code` is the reference to a model of the user's. It comes from a job or a flag, never from a checkpoint.
-    `pair` has a dual-pol training scene's polarisations in the order of its channels, if its product named them.
-    """
-
-    config: dict[str, Any]
-    basis: str
-    channels: tuple[str, ...]
-    patch_size: int
-    preprocessing: dict[str, Any]
-    classes: tuple[LabelClass, ...]
-    normalization: Normalization | LogAmplitude
-    code: str | None = None
-    pair: Pair | None = None
-    value_range: ValueRange | None = None
-
-    def __post_init__(self) -> None:
-        options = dict(self.config["model"])
-        name, channels = options.pop("name"), len(self.channels)
-        sizes: Any = {"in_channels": channels, "num_classes": len(self.classes) or None, "patch_size": self.patch_size}
-        if self.code is None:
-            real_channels = 0 if self.basis == "S2" else diagonal_channels(channels)
-            self.model: nn.Module = create_model(name, **sizes, **options, real_channels=real_channels)
-            return
-        with blamed(f"Cannot build {name}"):
-            self.model = call(self.code, options, **sizes)
-        if not isinstance(self.model, nn.Module):
-            raise InputError(f"{name} must give a torch.nn.Module, not a {type(self.model).__name__}.")
-
-    def prepare(self, patches: Tensor) -> Tensor:
-        """(N, H, W, C) patches as the model's normalised (N, C, H, W) input."""
-        return self.normalization(patches).permute(0, 3, 1, 2)
-
-    def batches(self, items: Tensor) -> tuple[Tensor, ...]:
-        """`items`, one for each patch, in portions that suit their device."""
-        pixels = _CPU_BATCH_PIXELS if items.is_cpu else _DEVICE_BATCH_PIXELS
-        # A model that first shrinks its patches says to what.
-        return items.split(max(1, pixels // getattr(self.model, "working_side", self.patch_size) ** 2))
-
-    def probabilities(self, values: Tensor, pixels: Tensor) -> Tensor:
-        """Float32 (N, classes), from the patches around the flat int64 (N,) `pixels` of (H, W, C) `values`."""
-        return probabilities(logits_at(self, values, pixels))
-
-    def save(self, path: Place) -> None:
-        digest = self.code and sources_of(self.code).digest
-        save_tensors(path, {**asdict(self), "code": digest, "weights": self.model.state_dict()})
+def save_predictor(predictor: Predictor, path: Place) -> None:
+    """Write a predictor to a model file. Of a user's code, only its digest is stored."""
+    digest = sources_of(predictor.code).digest if predictor.code else None
+    save_tensors(path, {**asdict(predictor), "code": digest, "weights": predictor.model.state_dict()})
 
 
 def load_predictor(path: Place, code: str | None = None) -> Predictor:
-    """The predictor in a run folder or its model file, on the CPU. A model of the user's needs its `code` named."""
+    """Return a stored predictor, on the CPU.
+
+    Args:
+        path: The folder of a finished run, or its model.pt.
+        code: For a user's model, its FILE.py:NAME. It must be the code that was trained.
+    """
     file = path if path.is_file() else RunFolder(path).model_file
     if not file.is_file():
         raise InputError(f"There is no model at {file}. Give the folder of a finished run: CAMPAIGN/runs/RUN_ID.")

@@ -10,5 +10,10 @@ def logit_parts(logits: Tensor) -> Tensor:
 
 
 def probabilities(logits: Tensor) -> Tensor:
-    """Complex or real (N, K, ...) logits to real ones of that shape: the mean of the parts' softmaxes."""
+    """Turn complex or real (N, K, ...) logits into probabilities of that shape: the mean of the parts' softmaxes.
+
+    Example:
+        >>> probabilities(torch.tensor([[100 + 0j, 0 + 0j]])).tolist()  # Only the real parts prefer a class.
+        [[0.75, 0.25]]
+    """
     return logit_parts(logits).softmax(1).mean(-1)

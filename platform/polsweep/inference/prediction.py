@@ -13,11 +13,12 @@ from polsweep.data.products.maps import MapLayout, Progress, write_map
 from polsweep.data.scene import NO_DATA, Scene, has_data
 from polsweep.errors import InputError
 from polsweep.inference.adaptation import Corrections, as_trained_on
-from polsweep.inference.checkpoint import Predictor
+from polsweep.inference.dense import probabilities_at
 from polsweep.inference.logits import probabilities
-from polsweep.inference.tiling import blended
+from polsweep.inference.predictor import Predictor
+from polsweep.inference.tiling import blend_tiles
 
-# Small for the pixel task, where a network takes long over each pixel and progress is shown by the window.
+# Windows are small for the pixel task, where a network takes long over each pixel and progress goes by windows.
 _PIXEL_WINDOW, _TILED_WINDOW = (128, 256), (512, 1024)
 
 
@@ -29,10 +30,18 @@ def predict_map(
     corrections: Corrections | None = None,
     progress: Progress = iter,
 ) -> Path:
-    """Writes to the GeoTIFF `path`, and returns the path of the PNG beside it.
+    """Write the model's output for a whole scene as a GeoTIFF, and return the path of the PNG beside it.
 
     A classifier gives the class and its probability in percent; an autoencoder, the reconstructed channels. The scene
     is converted and preprocessed as the training scene was, and no pixel depends on the window that it falls in.
+
+    Args:
+        predictor: The trained model.
+        scene: Any scene that can be brought into the form of the training scene.
+        path: The GeoTIFF to write.
+        device: Where the model computes.
+        corrections: What the user says of the scene's channels and calibration.
+        progress: Wraps the list of windows, to show progress.
     """
     scene = as_trained_on(predictor, scene, corrections or Corrections(), device)
     predictor.model.to(device)
@@ -41,11 +50,15 @@ def predict_map(
 
 
 def predict_array(predictor: Predictor, values: np.ndarray) -> np.ndarray:
-    """For complex (H, W, C) values of a scene with the training scene's channels, the (H, W) map of `predict_map`'s
-    classes, or the (H, W, C) reconstruction. For (N, size, size, C) patches of the image task, (N,) classes."""
+    """Return the model's output for an array with the training scene's channels.
+
+    Complex (H, W, C) `values` give the (H, W) classes of `predict_map`, or the (H, W, C) reconstruction. For the image
+    task, (N, size, size, C) patches give (N,) classes.
+    """
     is_image, size = predictor.config["task"] == "image", predictor.patch_size
-    expected = (size, size) * is_image + (len(predictor.channels),)
-    if not np.iscomplexobj(values) or values.ndim != 3 + is_image or values.shape[-len(expected) :] != expected:
+    channels = len(predictor.channels)
+    fits = values.shape[1:] == (size, size, channels) if is_image else values.shape[2:] == (channels,)
+    if not (fits and np.iscomplexobj(values)):
         shape = f"(N, {size}, {size}, C)" if is_image else "(H, W, C)"
         raise InputError(
             f"The model takes a complex {shape} array with channels {' '.join(predictor.channels)}; "
@@ -68,17 +81,19 @@ def _window(predictor: Predictor) -> tuple[int, int]:
 
 
 def _bands(predictor: Predictor, scene: Scene, device: str, rows: slice, columns: slice) -> np.ndarray:
+    """Return the (bands, h, w) output for one window of the scene."""
     layout, is_pixel = _layout(predictor), predictor.config["task"] == "pixel"
-    values, inner = scene.read_with_margin(rows, columns, predictor.patch_size // (1 + is_pixel))
+    margin = predictor.patch_size // 2 if is_pixel else predictor.patch_size
+    values, inner = scene.read_with_margin(rows, columns, margin)
     valid, tensor = has_data(values)[inner], torch.from_numpy(values).to(device)
     bands = np.full((len(layout.bands), *valid.shape), layout.no_data if layout.classes else NO_DATA, layout.dtype)
     if not valid.any():
         return bands
     if is_pixel:
         pixels = np.arange(values[..., 0].size).reshape(values.shape[:2])[inner][valid]
-        found = predictor.probabilities(tensor, torch.from_numpy(pixels).to(device)).T.cpu()
+        found = probabilities_at(predictor, tensor, torch.from_numpy(pixels).to(device)).T.cpu()
     else:
-        found = blended(predictor, tensor, inner, (rows.start, columns.start)).cpu()[:, torch.from_numpy(valid)]
+        found = blend_tiles(predictor, tensor, inner, (rows.start, columns.start)).cpu()[:, torch.from_numpy(valid)]
     if not found.isfinite().all():
         raise InputError("The model's outputs are not finite on this scene. Is it calibrated like the run's?")
     if layout.classes:
@@ -92,7 +107,7 @@ def _bands(predictor: Predictor, scene: Scene, device: str, rows: slice, columns
 
 
 def _layout(predictor: Predictor) -> MapLayout:
-    """Keeps the user's class numbers if a colour table can hold them, which is from 0 to 65535."""
+    """Return the map's layout. It keeps the user's class numbers if a colour table can hold them: from 0 to 65535."""
     if not (classes := predictor.classes):
         return MapLayout(predictor.channels, "complex64", basis=predictor.basis)
     values, tags = {entry.value for entry in classes}, {}

@@ -1,19 +1,24 @@
-"""A model of tiles applied to a scene of any size: tiles overlap by half, and their outputs are blended."""
+"""A model of tiles applied to a scene of any size: tiles overlap by half, and their outputs are blend_tiles."""
 
 import torch
 from torch import Tensor
 
 from polsweep.data.sampling.patches import reflect
-from polsweep.inference.checkpoint import Predictor
 from polsweep.inference.logits import probabilities
+from polsweep.inference.predictor import Predictor
 
 
 @torch.no_grad()
-def blended(predictor: Predictor, values: Tensor, inner: tuple[slice, slice], corner: tuple[int, int]) -> Tensor:
-    """The output for the `inner` window of (H, W, C) `values`: (classes, h, w) probabilities, or (C, h, w) if complex.
+def blend_tiles(predictor: Predictor, values: Tensor, inner: tuple[slice, slice], corner: tuple[int, int]) -> Tensor:
+    """Return the output for a window of a scene: (classes, h, w) probabilities, or a (C, h, w) reconstruction.
 
-    `corner` is that window's top left in the whole scene. Tiles lie on the scene's grid, so the result does not depend
-    on the window, as long as `values` reach a tile beyond it wherever the scene does. Borders are reflected.
+    Tiles lie on the scene's grid, so the result does not depend on the window. The scene's borders are reflected.
+
+    Args:
+        predictor: A predictor of tiles or of whole images.
+        values: Complex64 (H, W, C) values that reach a tile beyond the window, wherever the scene does.
+        inner: The window's rows and columns within `values`.
+        corner: The window's top left in the whole scene.
     """
     size, device = predictor.patch_size, values.device
     stride, offsets = max(size // 2, 1), torch.arange(size, device=device)
@@ -26,18 +31,18 @@ def blended(predictor: Predictor, values: Tensor, inner: tuple[slice, slice], co
     weight = taper[:, None] * taper
     origin = int(tops[0]), int(lefts[0])
     weights = weight.new_zeros(int(tops[-1]) - origin[0] + size, int(lefts[-1]) - origin[1] + size)
-    depth, dtype = len(predictor.classes) or values.shape[2], torch.float32 if predictor.classes else values.dtype
+    depth = len(predictor.classes) or values.shape[2]
+    dtype = torch.float32 if predictor.classes else values.dtype
     sums = weights.new_zeros(depth, *weights.shape, dtype=dtype)
     predictor.model.eval()
-    for places in predictor.batches(torch.cartesian_prod(tops, lefts)):
-        rows, columns = (reflect(places[:, axis, None] + offsets, values.shape[axis]) for axis in (0, 1))
+    for corners in predictor.batches(torch.cartesian_prod(tops, lefts)):
+        rows, columns = (reflect(corners[:, axis, None] + offsets, values.shape[axis]) for axis in (0, 1))
         outputs = predictor.model(predictor.prepare(values[rows[:, :, None], columns[:, None, :]]))
         outputs = probabilities(outputs) if predictor.classes else outputs
-        for output, (top, left) in zip(outputs, (places - places.new_tensor(origin)).tolist(), strict=True):
-            # A classifier of whole tiles gives all of a tile's pixels its one answer.
-            sums[:, top : top + size, left : left + size] += weight * (
-                output[:, None, None] if output.ndim == 1 else output
-            )
+        for output, (top, left) in zip(outputs, (corners - corners.new_tensor(origin)).tolist(), strict=True):
+            if output.ndim == 1:  # A classifier of whole tiles gives all of a tile's pixels its one answer.
+                output = output[:, None, None]
+            sums[:, top : top + size, left : left + size] += weight * output
             weights[top : top + size, left : left + size] += weight
     down, across = (slice(span.start - start, span.stop - start) for span, start in zip(inner, origin, strict=True))
     return sums[:, down, across] / weights[down, across]

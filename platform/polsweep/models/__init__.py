@@ -1,1 +1,1 @@
-"""The built-in models, each family in its own folder. `registry` lists them by name."""
+"""The built-in models, by family. `registry` lists them, and `protocol` says what any model can offer."""

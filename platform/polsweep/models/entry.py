@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from polsweep.models.options import ModelOptions
+from polsweep.models.protocol import Traits
 
 
 @dataclass(frozen=True)
@@ -35,3 +36,16 @@ class ModelEntry:
     is_fitted: bool = False
     is_ensemble: bool = False
     space: str | None = None
+
+
+@dataclass(frozen=True)
+class _OptionsWithTemperature(ModelOptions):
+    @property
+    def uses_temperature(self) -> bool:
+        return True
+
+
+def users_entry(traits: Traits) -> ModelEntry:
+    """Return the entry that stands for a user's model. Its options are its keyword arguments, and are not listed."""
+    options = _OptionsWithTemperature if traits.uses_temperature else ModelOptions
+    return ModelEntry("", options, "", tasks=(), results_version=1, is_ensemble=traits.is_ensemble)

@@ -5,7 +5,7 @@ Complex layers that any model can use:
     norm, activation: batch norm and modReLU
     parts, circular: complex tensors as real ones, and operations that wrap around at the borders
 The layers of CV-CPKAN:
-    kan, spline: the KAN layers and their basis functions
+    kan, spline, off_grid: the KAN layers, their basis functions, and the histogram of their inputs
 The layers of the shift-equivariant networks:
     polyphase, phases, projections: the samplers, an image's four phases, and maps from complex scores to real ones
 The rest:

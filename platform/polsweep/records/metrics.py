@@ -48,12 +48,3 @@ def scores(confusion: np.ndarray) -> dict[str, float]:
         "kappa": float(100 * (agreement - chance) / (1 - chance)) if chance < 1 else float("nan"),
         "f1": float(np.nanmean(classes["f1"])),
     }
-
-
-def off_grid_share(counts: np.ndarray) -> float:
-    """The percentage of a KAN layer's inputs beyond its grid's range.
-
-    `counts` is a histogram over three times that range, with one more bin at each end for all beyond.
-    """
-    third = (len(counts) - 2) // 3
-    return float(100 * (1 - counts[1 + third : 1 + 2 * third].sum() / counts.sum()))

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from polsweep.inference.checkpoint import Predictor, load_predictor
+from polsweep.inference.checkpoint import load_predictor
 from polsweep.inference.prediction import predict_array
+from polsweep.inference.predictor import Predictor
 
 
 class _Model:

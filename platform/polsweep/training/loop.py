@@ -2,7 +2,7 @@
 
 import math
 import time
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial
@@ -14,19 +14,18 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from polsweep.inference.checkpoint import DamagedCheckpointError, load_tensors, save_tensors
+from polsweep.models import protocol
 from polsweep.models.counting import paper_parameters, real_parameters
-from polsweep.nn.polyphase import selection_entropies, set_temperature
-from polsweep.records.metrics import off_grid_share
 from polsweep.records.run_folder import Epoch, Result, training_totals
 from polsweep.training import probes, workers
-from polsweep.training.costs import inference_milliseconds
-from polsweep.training.schedules import lr_factor, temperature_at
+from polsweep.training.costs import flops, inference_milliseconds, loss_and_memory
+from polsweep.training.schedules import epoch_settings
 from polsweep.training.spec import RunSpec
 from polsweep.training.tasks import TASK_TYPES
 
 
 def adamw(model: nn.Module, weight_decay: float) -> torch.optim.AdamW:
-    """Fused, but for complex parameters, which the fused step refuses."""
+    """Return the model's optimiser. It is fused, but for complex parameters, which the fused step refuses."""
     groups = [
         {"params": [each for each in model.parameters() if each.is_complex() != fused], "fused": fused}
         for fused in (True, False)
@@ -44,20 +43,21 @@ class Run:
     def __init__(self, spec: RunSpec, device: torch.device | str = "cpu") -> None:
         settings, folder = spec.settings, spec.folder
         self.spec, self.settings, self.folder = spec, settings, folder
-        self.writes, self.is_users = workers.rank() == 0, "model" in settings.references
+        self.is_first_worker = workers.rank() == 0  # Only the first worker writes files.
+        self.has_users_model = "model" in settings.references
         torch.manual_seed(settings.training_seed)
         self.task = TASK_TYPES[settings.task](spec, torch.device(device))
         self.model = self.replicated = self.task.model
         self.optimizer = adamw(self.model, settings.train.weight_decay)
         self.history: list[Epoch] = []
         self.kept: dict[str, Any] = {}
-        self.memory = 0
+        self.memory_bytes = 0
         self.notices: list[str] = []
         self.result = folder.result()
         if not self.done:
             self._resume()
         if workers.count() > 1 and not settings.model_entry.is_fitted:
-            self.replicated = DistributedDataParallel(self.model, find_unused_parameters=self.is_users)
+            self.replicated = DistributedDataParallel(self.model, find_unused_parameters=self.has_users_model)
             # Buffers are shared once, above, and not at each step. The argument for that is new in torch 2.13.
             self.replicated.broadcast_buffers = False
 
@@ -73,13 +73,14 @@ class Run:
     def advance(self) -> None:
         """Do one epoch or, after the last, the test."""
         if self.result is None:
-            self._epoch()
+            self._run_epoch()
         elif not self.done:
             self._test(self.result)
-        if self.done and self.writes:
+        if self.done and self.is_first_worker:
             self.folder.prune_checkpoints()
 
     def finish(self) -> Result:
+        """Advance until the run is done, and return its result."""
         while not self.done:
             self.advance()
         assert self.result is not None
@@ -97,8 +98,8 @@ class Run:
 
         if self.result is not None and (trained := read(self.folder.model_file)):
             self.model.load_state_dict(trained["weights"])
-            # Weights that were taken over from a twin still carry the twin's settings.
-            if self.writes and trained["config"] != self.task.predictor.config:
+            # Weights that were copied from a twin run (see `campaign.rescoring`) still carry its settings.
+            if self.is_first_worker and trained["config"] != self.task.predictor.config:
                 self.task.save(self.folder.model_file)
             return
         self.result = None
@@ -108,35 +109,36 @@ class Run:
             self.optimizer.load_state_dict(state["optimizer"])
             self.history, self.kept = state["history"], state["kept"]
 
-    def _epoch(self) -> None:
+    def _run_epoch(self) -> None:
         started, number, train = time.perf_counter(), len(self.history) + 1, self.settings.train
         deadline = started + 60 * (train.max_minutes or math.inf) - sum(past["seconds"] for past in self.history)
         is_fitted = self.settings.model_entry.is_fitted
-        trained, is_whole = (self._fit(), True) if is_fitted else self._train(number, deadline)
+        trained, is_complete = (self._fit(), True) if is_fitted else self._train(number, deadline)
         epoch = {"epoch": number, **trained, "train_seconds": time.perf_counter() - started}
-        if self.is_users:
+        if self.has_users_model:
             workers.adopt_first_buffers(self.model)
         if len(val := self.spec.split.val):
             epoch |= {f"val_{name}": value for name, value in self.task.evaluate(val, thorough=False).metrics.items()}
         # A buffer of the user's, such as an attention mask, may hold infinities by design.
-        weights = self.model.parameters() if self.is_users else self.model.state_dict().values()
+        weights = self.model.parameters() if self.has_users_model else self.model.state_dict().values()
         weights_finite = all(bool(value.isfinite().all()) for value in weights)
         if not (weights_finite and math.isfinite(epoch["train_loss"] + epoch.get("val_loss", 0))):
             self._commit(Result("diverged", f"The loss or weights stopped being finite in epoch {number}."))
             return
         self._keep_if_best(epoch)
         self.history.append(epoch | {"seconds": time.perf_counter() - started})
-        if is_whole and (is_fitted or number >= min(train.epochs, self.kept["epoch"] + (train.patience or math.inf))):
-            self._conclude(cut_short=False)
+        last_epoch = min(train.epochs, self.kept["epoch"] + (train.patience or math.inf))
+        if is_complete and (is_fitted or number >= last_epoch):
+            self._finish_training(cut_short=False)
         elif self._is_past(deadline):
-            self._conclude(cut_short=True)
-        elif self.writes:
+            self._finish_training(cut_short=True)
+        elif self.is_first_worker:
             state = {"weights": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
             save_tensors(self.folder.resume_files[number % 2], state | {"history": self.history, "kept": self.kept})
             self.folder.write_history(self.history, real_parameters(self.model))
 
     def _is_past(self, deadline: float) -> bool:
-        """By the workers' mean clock, so that all of them agree."""
+        """Return whether the deadline has passed by the workers' mean clock, so that all of them agree."""
         return deadline < math.inf and workers.mean(time.perf_counter() - deadline, self.task.device) > 0
 
     def _fit(self) -> Epoch:
@@ -145,18 +147,17 @@ class Run:
         return {"train_loss": task.evaluate(self.spec.split.train, thorough=False).metrics["loss"]}
 
     def _train(self, number: int, deadline: float) -> tuple[Epoch, bool]:
-        """What was applied and measured, and whether there was time for every batch."""
+        """Train for one epoch. Return what was applied and measured, and whether there was time for every batch."""
         train, task = self.settings.train, self.task
         generator = np.random.default_rng([self.settings.training_seed, number])
         items = task.tensor(generator.permutation(self.spec.split.train))
         key = int(generator.integers(2**32))
         torch.manual_seed(key + workers.rank())
-        applied = {"lr": train.lr * lr_factor(train.schedule, number, train.epochs, train.warmup_epochs)}
+        applied = epoch_settings(self.settings, number)
         for group in self.optimizer.param_groups:
             group["lr"] = applied["lr"]
-        if self.settings.model_options.uses_temperature:
-            applied["temperature"] = temperature_at(train.temperature, number, train.epochs)
-            set_temperature(self.model, applied["temperature"])
+        logged: Epoch = {name: applied[name] for name in ("lr", "temperature") if name in applied}
+        protocol.apply_epoch_settings(self.model, applied)
         self.model.train()
         running, seen = torch.zeros((), dtype=torch.float64, device=task.device), 0
         for batch in items.split(train.batch_size):
@@ -164,17 +165,19 @@ class Run:
             seen += len(batch)
             if self._is_past(deadline):
                 break
-        applied |= {f"entropy_{level}": value for level, value in enumerate(selection_entropies(self.model), 1)}
-        return applied | {"train_loss": float(workers.total(running) / task.count(items[:seen]))}, seen == len(items)
+        logged |= protocol.epoch_statistics(self.model)
+        logged["train_loss"] = float(workers.total(running) / task.count(items[:seen]))
+        return logged, seen == len(items)
 
     def _step(self, batch: Tensor, key: int) -> Tensor:
         train, task = self.settings.train, self.task
         self.optimizer.zero_grad()
         compute_loss = partial(task.summed_loss, self.replicated, workers.own_share(batch), key)
         with torch.autocast(task.device.type, torch.bfloat16, enabled=train.precision == "bfloat16"):
-            loss, self.memory = (
-                (compute_loss(), self.memory) if self.memory else probes.with_memory(compute_loss, self.model)
-            )
+            if self.memory_bytes:
+                loss = compute_loss()
+            else:
+                loss, self.memory_bytes = loss_and_memory(compute_loss, self.model)
         # DDP averages over workers; this gives the mean over the batch, however unevenly it divides.
         (loss * (workers.count() / task.count(batch))).backward()
         if train.clip_norm:
@@ -186,7 +189,7 @@ class Run:
         if (score := self.settings.train.merit(epoch)) >= self.kept.get("score", ()):
             self.kept = {"score": score, "epoch": epoch["epoch"], "weights": deepcopy(self.model.state_dict())}
 
-    def _conclude(self, cut_short: bool) -> None:
+    def _finish_training(self, cut_short: bool) -> None:
         started = time.perf_counter()
         self.model.load_state_dict(self.kept["weights"])
         result = Result("finished", kept_epoch=self.kept["epoch"], cut_short=cut_short)
@@ -194,13 +197,13 @@ class Run:
             result = replace(result, reason=f"Cut short at the limit of {self.settings.train.max_minutes:g} minutes.")
         if len(val := self.spec.split.val):
             result = result.scored("val", self.task.evaluate(val, thorough=True), self.spec.geography)
-        if self.writes:
+        if self.is_first_worker:
             self.task.save(self.folder.model_file)
         self._commit(
             result.with_costs(
                 evaluation_seconds=time.perf_counter() - started,
                 paper_parameters=paper_parameters(self.model),
-                memory_mib=self.memory / 2**20,
+                memory_mib=self.memory_bytes / 2**20,
             )
         )
 
@@ -210,28 +213,32 @@ class Run:
             trained = trained.scored("val", self.task.evaluate(val, thorough=True), self.spec.geography)
         evaluation = self.task.evaluate(test, thorough=True)
         self.result = trained.scored("test", evaluation, self.spec.geography)
-        if not self.writes:
+        if not self.is_first_worker:
             return
         costs = {"evaluation_seconds": trained.costs["evaluation_seconds"] + time.perf_counter() - started}
         example, arrays = self.task.inputs(self.task.train_items[:1]), self.task.pictures(test)
         costs["inference_ms"] = inference_milliseconds(self.model, example)
-        # The probes assume more of a model than its contract asks, and must not cost the user's its result.
-        with suppress(*[Exception] * self.is_users):
-            costs["flops"] = probes.flops(self.model, example)
-        with suppress(*[Exception] * self.is_users):
-            arrays |= probes.look_inside(self.task, test)
-        if "kan_inputs" in arrays:
-            self.result.metrics["test_off_grid"] = off_grid_share(arrays["kan_inputs"].sum(0))
+        with self._optional_measurement():
+            costs["flops"] = flops(self.model, example)
+        with self._optional_measurement():
+            probed_metrics, probed_arrays = probes.run_probes(self.task, test)
+            arrays = probed_arrays | arrays
+            for name, value in probed_metrics.items():
+                self.result.metrics.setdefault(f"test_{name}", value)
         if evaluation.predicted is not None:
             arrays |= {"units": evaluation.units, "predicted": evaluation.predicted}
         self.result = self.result.with_costs(**costs)
         self.folder.write_arrays(arrays)
         self.folder.commit(self.result)
 
+    def _optional_measurement(self) -> AbstractContextManager[None]:
+        """Ignore a failure to measure a user's model, which may be of any kind and must not lose its result by that."""
+        return suppress(Exception) if self.has_users_model else nullcontext()
+
     def _commit(self, result: Result) -> None:
         parameters = real_parameters(self.model)
         result = replace(result, trained_with=workers.describe_process(self.task.device))
         self.result = result.with_costs(**training_totals(self.history, parameters))
-        if self.writes:
+        if self.is_first_worker:
             self.folder.write_history(self.history, parameters)
             self.folder.commit(self.result)

@@ -2,7 +2,18 @@
 
 import math
 
+from polsweep.config.settings import RunSettings
 from polsweep.config.temperature import Temperature
+
+
+def epoch_settings(settings: RunSettings, epoch: int) -> dict[str, float]:
+    """Return what `protocol.apply_epoch_settings` passes to the model in `epoch`, counted from 1."""
+    train = settings.train
+    rate = train.lr * lr_factor(train.schedule, epoch, train.epochs, train.warmup_epochs)
+    values = {"epoch": epoch, "epochs": train.epochs, "lr": rate}
+    if settings.model_options.uses_temperature:
+        values["temperature"] = temperature_at(train.temperature, epoch, train.epochs)
+    return values
 
 
 def _half_cosine(progress: float) -> float:
@@ -10,14 +21,30 @@ def _half_cosine(progress: float) -> float:
 
 
 def lr_factor(schedule: str, epoch: int, epochs: int, warmup: int) -> float:
-    """The share of the full rate in `epoch`, counted from 1. Without warm-up, cosine is torch's CosineAnnealingLR."""
+    """Return the share of the full rate in `epoch`, counted from 1.
+
+    Args:
+        schedule: `constant` or `cosine`. Without warm-up, the latter is torch's CosineAnnealingLR.
+        epoch: The epoch in question.
+        epochs: The number of epochs in the run.
+        warmup: The number of first epochs in which the rate rises.
+
+    Example:
+        >>> [round(lr_factor("cosine", epoch, epochs=3, warmup=1), 3) for epoch in (1, 2, 3)]
+        [0.5, 1.0, 0.5]
+    """
     if epoch <= warmup:
         return epoch / (warmup + 1)
     return _half_cosine((epoch - 1 - warmup) / (epochs - warmup)) if schedule == "cosine" else 1
 
 
 def temperature_at(settings: Temperature, epoch: int, epochs: int) -> float:
-    """Return the temperature in `epoch`, counted from 1."""
+    """Return the temperature in `epoch` of `epochs`, counted from 1.
+
+    Example:
+        >>> [temperature_at(Temperature(schedule="linear", start=3, floor=1), epoch, 3) for epoch in (1, 2, 3)]
+        [3.0, 2.0, 1.0]
+    """
     elapsed, span = max(epoch - 1 - settings.delay, 0), max(epochs - 1 - settings.delay, 1)
     if settings.schedule == "constant":
         return settings.start

@@ -11,37 +11,43 @@ from polsweep.installation import source_digest
 
 
 def rank() -> int:
+    """Return this worker's number, counted from 0."""
     return dist.get_rank() if dist.is_initialized() else 0
 
 
 def count() -> int:
+    """Return the number of workers in the run."""
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
 def own_share(items: Tensor) -> Tensor:
-    """This worker's part of `items`. Parts are never padded, so each item counts once; one may be empty."""
+    """Return this worker's part of `items`. Parts are never padded, so each item counts once; one may be empty."""
     return items.tensor_split(count())[rank()]
 
 
 def total(values: Tensor) -> Tensor:
-    """The sum of `values` over all workers, in place."""
+    """Sum `values` over all workers, in place, and return them."""
     if dist.is_initialized():
         dist.all_reduce(values)
     return values
 
 
 def mean(value: float, device: torch.device) -> float:
+    """Return the mean of each worker's `value`."""
     return float(total(torch.tensor(value, dtype=torch.float64, device=device))) / count()
 
 
 def adopt_first_buffers(model: torch.nn.Module) -> None:
-    """Torch's own batch norm keeps statistics for each worker, but the model that is scored must be the one saved."""
+    """Give every worker the first one's buffers.
+
+    Torch's own batch norm keeps statistics for each worker, but the model that is scored must be the one that is saved.
+    """
     for buffer in model.buffers() if dist.is_initialized() else ():
         dist.broadcast(buffer, 0)
 
 
 def join_shares(share: Tensor, length: int) -> Tensor:
-    """The inverse of `own_share`, on every worker: `length` rows from each one's `share` of them."""
+    """Undo `own_share` on every worker: return `length` rows, from each one's `share` of them."""
     whole = share.new_zeros(length, *share.shape[1:])
     own_share(whole).copy_(share)
     return total(whole)

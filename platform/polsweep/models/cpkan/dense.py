@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from polsweep.models.cpkan.block import MultiBranchBlock
-from polsweep.models.cpkan.network import Cpkan
+from polsweep.models.protocol import DenseForm
 from polsweep.nn import kan
 from polsweep.nn.kan import KanConv2d
 from polsweep.nn.layers import Conv2d
@@ -75,7 +75,7 @@ def _shape(layer: KanConv2d | Conv2d) -> tuple[int, int, int]:
     return height, width, parts * outputs
 
 
-def _weight_count(layer: torch.nn.Module) -> int:
+def _weight_count(layer: nn.Module) -> int:
     return sum(parameter.numel() for parameter in layer.parameters())
 
 
@@ -123,12 +123,12 @@ def _multi_branch(block: MultiBranchBlock, x: Tensor, rows: _Axis, columns: _Axi
     return total
 
 
-class DenseCpkan:
-    """Evaluates `model`, in evaluation mode, on all the `size`×`size` patches of a window."""
+class DenseCpkan(DenseForm):
+    """Evaluates a `Cpkan` on the nodes of a window, and then gathers each patch's inputs to the head."""
 
-    def __init__(self, model: Cpkan, size: int) -> None:
-        self.model, self.size = model, size
-        self.stages: list[Any] = list(model.stages)
+    def __init__(self, model: nn.Module, size: int) -> None:
+        super().__init__(model, size)
+        self.stages = list(self.model.stages)
 
     def _plan(self, height: int, width: int) -> list[tuple[Any, _Axis, _Axis]]:
         kernel = _shape(_branches(self.stages[0][0])[0])[0]
@@ -136,7 +136,6 @@ class DenseCpkan:
         return list(zip(self.stages, rows, columns, strict=True))
 
     def logits(self, window: Tensor, tops: Tensor, lefts: Tensor) -> Tensor:
-        """Return the (N, classes) logits of the patches with these int64 (N,) corners in complex (C, H, W) `window`."""
         is_complex, z = self.model.is_complex, window[None]
         x = to_parts(z if is_complex else as_real_channels(z, self.model.real_channels))[0]
         for (block, activation, _), rows, columns in self._plan(*(side - self.size + 1 for side in z.shape[2:])):
@@ -152,7 +151,6 @@ class DenseCpkan:
         return self.model.head(from_parts(pooled, is_complex).flatten(1))
 
     def cost(self, height: int, width: int) -> float:
-        """Return about how many single patches take as long as a window of `height`×`width` patches."""
         dense = single = 0.0
         for level, ((block, *_), rows, columns) in enumerate(self._plan(height, width)):
             branches = _branches(block)
@@ -165,7 +163,6 @@ class DenseCpkan:
         return (_GATHERING * dense + _FIXED_USES * len(self.stages)) / single
 
     def largest_tensor(self, height: int, width: int) -> int:
-        """Return the real numbers in the largest tensor for such a window, to within a small factor."""
         sizes = [height * width * self.model.head.in_features]
         for (block, *_), rows, columns in self._plan(height, width):
             down, across, outputs = _shape(_branches(block)[0])

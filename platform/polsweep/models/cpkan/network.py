@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from polsweep.models.cpkan.block import MultiBranchBlock
+from polsweep.models.cpkan.dense import DenseCpkan
 from polsweep.models.cpkan.options import CpkanOptions
 from polsweep.models.options import Inputs
 from polsweep.nn.kan import KanConv2d
@@ -54,3 +55,6 @@ class Cpkan(nn.Module):
         if not self.is_complex:
             z = as_real_channels(z, self.real_channels)
         return self.head(self.stages(z).flatten(1))
+
+    def dense_form(self, patch_size: int) -> DenseCpkan:
+        return DenseCpkan(self, patch_size)

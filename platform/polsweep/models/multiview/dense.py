@@ -6,23 +6,20 @@ import torch
 from torch import Tensor, nn
 
 from polsweep.models.multiview.features import cell_means
-from polsweep.models.multiview.network import Multiview
+from polsweep.models.protocol import DenseForm
 
 _PIXELS_AT_ONCE = 128
 
 
-class DenseMultiview:
+class DenseMultiview(DenseForm):
     """Encodes each position of a window once, for all the `size`×`size` patches that hold it."""
-
-    def __init__(self, model: Multiview, size: int) -> None:
-        self.model, self.size = model, size
 
     def largest_tensor(self, height: int, width: int) -> int:
         widest = max(len(parameter) for member in self.model.members for parameter in member.parameters())
         return (height + self.size) * (width + self.size) * widest
 
     def cost(self, height: int, width: int) -> float:
-        return (height + self.size) * (width + self.size) / self.model.working_side**2
+        return (height + self.size) * (width + self.size) / self.model.effective_patch_size**2
 
     def logits(self, window: Tensor, tops: Tensor, lefts: Tensor) -> Tensor:
         model, planes = self.model, self.model.planes(window[None])

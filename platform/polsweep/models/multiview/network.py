@@ -7,6 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from polsweep.models.multiview.dense import DenseMultiview
 from polsweep.models.multiview.features import Features, cell_means
 from polsweep.models.multiview.members import Convolution, Pooling
 from polsweep.models.multiview.options import MultiviewOptions, View
@@ -27,7 +28,8 @@ class Multiview(nn.Module):
     Local members look at the pixel's own field. Layout members look farther, and learn where the scene's fields lie.
     """
 
-    working_side = View(1).side
+    # The members compute on grids of cells, whatever the patch's size.
+    effective_patch_size = View(1).side
 
     def __init__(self, inputs: Inputs, options: MultiviewOptions) -> None:
         super().__init__()
@@ -82,3 +84,6 @@ class Multiview(nn.Module):
     def combine(self, logits: list[Tensor]) -> Tensor:
         """Return the weighted mean of the members' (N, classes) logits."""
         return torch.stack([weight * each for weight, each in zip(self.member_weights, logits, strict=True)]).sum(0)
+
+    def dense_form(self, patch_size: int) -> DenseMultiview:
+        return DenseMultiview(self, patch_size)

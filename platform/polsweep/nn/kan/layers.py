@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from polsweep.nn import spline
 from polsweep.nn.kan.operations import convolve
+from polsweep.nn.kan.probe import KanProbe
 from polsweep.nn.parts import from_parts, part_count, require_channels, to_parts
 from polsweep.nn.spline import Grid
 
@@ -31,6 +32,7 @@ class KanConv2d(nn.Module):
     """
 
     paired = ("silu_weight", "spline_scale", "coefficients")
+    probe_class = KanProbe
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: tuple[int, int], grid: Grid, is_complex: bool = True

@@ -1,5 +1,7 @@
 """Learned polyphase sampling (LPS), with its Gumbel temperature and its entropy."""
 
+from collections.abc import Mapping
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -40,6 +42,16 @@ class LearnedSampler(Sampler):
         # These are not buffers: DDP would overwrite them, and they do not belong in a checkpoint.
         self.entropy_sum: Tensor | float = 0.0
         self.samples = 0
+
+    def apply_epoch_settings(self, settings: Mapping[str, float]) -> None:
+        """Take the run's temperature, if its model uses one (see `polsweep.models.protocol`)."""
+        self.temperature = settings.get("temperature", self.temperature)
+
+    def epoch_statistics(self) -> dict[str, float]:
+        """Return the mean entropy of the training samples since the last call, if there were any."""
+        statistics = {"entropy": float(self.entropy_sum) / self.samples} if self.samples else {}
+        self.entropy_sum, self.samples = 0.0, 0
+        return statistics
 
     def select(self, x: Tensor, is_complex: bool) -> Tensor:
         ratings = self.scorer(from_parts(as_phases(x).flatten(0, 2), is_complex))
@@ -103,9 +115,4 @@ def selection_entropies(model: nn.Module) -> list[float]:
         >>> [round(entropy, 3) for entropy in selection_entropies(sampler)]
         [1.386]
     """
-    entropies = []
-    for sampler in _learned_samplers(model):
-        if sampler.samples:
-            entropies.append(float(sampler.entropy_sum) / sampler.samples)
-        sampler.entropy_sum, sampler.samples = 0.0, 0
-    return entropies
+    return [entropy for sampler in _learned_samplers(model) for entropy in sampler.epoch_statistics().values()]

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from polsweep.errors import InputError
-from polsweep.records.metrics import off_grid_share
+from polsweep.nn.off_grid import off_grid_share
 from polsweep.records.run_record import Record
 from polsweep.reporting.figures.canvas import COLOURS, GREY, Plot, legend, panels, plain
 
@@ -28,9 +28,12 @@ def kan_curves(run: Record) -> Iterator[Plot]:
     arrays = run.folder.arrays()
     if "kan_curves" not in arrays:
         return
-    extent, names = run.settings["model.grid_range"], arrays["kan_layers"][:_MOST_LAYERS]
+    names = arrays["kan_layers"][:_MOST_LAYERS]
+    # Runs of format 1 stored no ranges. A user's model need not have the option, and a grid's own default is 1.
+    extents = arrays.get("kan_ranges", [run.settings.get("model.grid_range", 1.0)] * len(names))
     figure, axes = panels(len(names), 5, 1.6 if len(names) > 4 else 2.2, sharex=True)
-    for axis, name, curves, counts in zip(axes, names, arrays["kan_curves"], arrays["kan_inputs"], strict=False):
+    layers = zip(axes, names, extents, arrays["kan_curves"], arrays["kan_inputs"], strict=False)
+    for axis, name, extent, curves, counts in layers:
         edges = np.linspace(-3 * extent, 3 * extent, len(counts) - 1)
         heights = 0.9 * counts[1:-1] / max(counts[1:-1].max(), 1)
         axis.stairs(heights, edges, fill=True, color="#e2e2e2", transform=axis.get_xaxis_transform())

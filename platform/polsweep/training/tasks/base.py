@@ -10,7 +10,8 @@ from polsweep.data.collections.images import LabelledImages
 from polsweep.data.normalization import LogAmplitude, Normalization
 from polsweep.data.sampling.patches import gather_patches, shared_tensor
 from polsweep.errors import InputError
-from polsweep.inference.checkpoint import Predictor
+from polsweep.inference.checkpoint import save_predictor
+from polsweep.inference.predictor import Predictor
 from polsweep.inference.value_range import ValueRange
 from polsweep.records.metrics import Evaluation
 from polsweep.support.storage import Place
@@ -23,6 +24,12 @@ _MEASURED_PATCHES = 512
 
 
 class Task(ABC):
+    """Builds a run's model, and turns the run's items into inputs, losses and scores.
+
+    An item is what a split holds and a batch is made of: a pixel, a tile or an image. A unit is what has one label and
+    is scored. That is the item itself, except that a tile's units are its pixels.
+    """
+
     def __init__(self, spec: RunSpec, device: torch.device) -> None:
         settings = spec.settings
         self.settings, self.device = settings, device
@@ -54,55 +61,57 @@ class Task(ABC):
         else:
             values, self.predictor.pair = self.data.values, self.data.pair
         self.predictor.value_range = ValueRange.measure(values, self.data.basis)
-        self.predictor.save(file)
+        save_predictor(self.predictor, file)
 
     def tensor(self, indices: np.ndarray) -> Tensor:
+        """Return a split's indices as items."""
         return shared_tensor(indices).to(self.device)
 
     def patches(self, items: Tensor) -> Tensor:
-        """Complex64 (N, size, size, C) values as the data holds them. By default, items are tiles."""
+        """Return complex64 (N, size, size, C) values, as the data holds them. By default, items are tiles."""
         if isinstance(self.data, LabelledImages):
             centres = self.data.read(items.cpu().numpy())[:, *self.data.window(self.size)]
             return torch.from_numpy(np.ascontiguousarray(centres)).to(self.device)
         return gather_patches(self.values, items + self.size // 2 * (self.values.shape[1] + 1), self.size)
 
     def units(self, items: Tensor) -> Tensor:
-        """The flat indices of what is scored: (N,), or (N, size, size) for the pixels of tiles."""
+        """Return the flat indices of what is scored: (N,), or (N, size, size) for the pixels of tiles."""
         if isinstance(self.data, LabelledImages):
             return items[:, None, None] * self.data.labels[0].size + self.tensor(self.data.centre(self.size))
         offsets = torch.arange(self.size, device=self.device)
         return items[:, None, None] + offsets[:, None] * self.values.shape[1] + offsets
 
     def inputs(self, items: Tensor) -> Tensor:
+        """Return the model's normalised (N, C, size, size) input for these items."""
         return self.predictor.prepare(self.patches(items))
 
     def count(self, items: Tensor) -> Tensor:
-        """How many units the loss of `items` sums over: those with a label, or with data."""
+        """Return how many units the loss of `items` sums over: those with a label, or with data."""
         return (self.labels[self.units(items)] >= 0).sum()
 
     def own_batches(self, indices: np.ndarray) -> tuple[Tensor, ...]:
-        """This worker's share of `indices`, for evaluation."""
+        """Put the model in evaluation mode, and return this worker's share of `indices` in batches."""
         self.model.eval()
         return self.predictor.batches(workers.own_share(self.tensor(indices)))
 
     @abstractmethod
     def output_shape(self, items: Tensor) -> tuple[int, ...]:
-        """What the model must return for `items`."""
+        """Return the shape that the model's output must have for `items`."""
 
     @abstractmethod
     def summed_loss(self, model: nn.Module, items: Tensor, key: int) -> Tensor:
-        """The training loss. `key` differs from epoch to epoch, and seeds any augmentation."""
+        """Return the training loss, summed over the units. `key` differs between epochs, and seeds any augmentation."""
 
     @abstractmethod
     def evaluate(self, indices: np.ndarray, thorough: bool) -> Evaluation:
         """Score each item once, with the work divided among the workers. `thorough` adds the costlier metrics."""
 
     def pictures(self, indices: np.ndarray) -> dict[str, np.ndarray]:
-        """Arrays that the report draws for this task."""
+        """Return the arrays that the report draws for this task."""
         return {}
 
     def training_values(self) -> Tensor:
-        """Complex64 (pixels, C): the training items' own pixels, of evenly spaced items if there are very many."""
+        """Return the training items' own pixels as complex64 (pixels, C). Of very many items, it takes a sample."""
         step = -(-len(self.train_items) * self.size**2 // _FITTED_PIXELS)
         return self.patches(self.train_items[::step]).flatten(0, 2)
 

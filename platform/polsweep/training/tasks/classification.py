@@ -1,4 +1,4 @@
-"""A class for each pixel from its patch, for each patch of a collection, or for each pixel of a tile."""
+"""The three tasks that predict classes: for pixels, for whole images, and for the pixels of tiles."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -20,29 +20,34 @@ from polsweep.training.tasks.base import Task
 _PIXELS_AT_ONCE = 2**18
 
 
-class SegmentationTask(Task):
-    """Its methods serve the other two as well, for which `units` has no spatial axes."""
+class ClassificationTask(Task):
+    """Computes the loss and the scores of class logits, for units of any shape."""
 
     def output_shape(self, items: Tensor) -> tuple[int, ...]:
         return len(items), len(self.data.classes), *self.units(items).shape[1:]
 
     def summed_loss(self, model: nn.Module, items: Tensor, key: int) -> Tensor:
-        return self._summed_loss(model(self.inputs(items)), items)
+        inputs = self.predictor.prepare(self._training_patches(items, key))
+        if not self._is_ensemble:
+            return self._summed_loss(model(inputs), items)
+        logits = model(inputs, each_member=True)
+        members = logits.shape[2]
+        return self._summed_loss(logits, items.repeat_interleave(members)) / members
 
     @torch.no_grad()
     def evaluate(self, indices: np.ndarray, thorough: bool) -> Evaluation:
         kinds = SHIFT_KINDS if thorough and AT_THE_END[self.settings.task] else ()
-        # The loss, then for each kind of shift the agreeing and the compared outputs.
+        # `sums` holds the loss, then for each kind of shift the agreeing and the compared outputs.
         sums, predictions = torch.zeros(1 + 2 * len(kinds), dtype=torch.float64, device=self.device), []
         for items, logits in self._own_logits(indices):
             sums[0] += self._summed_loss(logits, items)
             predictions.append(probabilities(logits).argmax(1).int())
-            for place, kind in enumerate(kinds):
+            for index, kind in enumerate(kinds):
                 plain, moved, compared = shifted_outputs(
                     self.model, self.inputs(items), logits, items, kind, self.settings
                 )
                 agree = probabilities(plain).argmax(1) == probabilities(moved).argmax(1)
-                sums[1 + 2 * place : 3 + 2 * place] += torch.stack([(agree & compared).sum(), compared.sum()])
+                sums[1 + 2 * index : 3 + 2 * index] += torch.stack([(agree & compared).sum(), compared.sum()])
         loss, *counts = workers.total(sums).tolist()
         units = self.units(self.tensor(indices))
         labels = self.labels[units]
@@ -54,7 +59,16 @@ class SegmentationTask(Task):
             evaluation.metrics[f"{kind}_consistency"] = 100 * agreeing / total
         return evaluation
 
+    @cached_property
+    def _is_ensemble(self) -> bool:
+        return self.settings.model_entry.is_ensemble
+
+    def _training_patches(self, items: Tensor, key: int) -> Tensor:
+        """Return `patches`, with whatever augmentation the task has."""
+        return self.patches(items)
+
     def _own_logits(self, indices: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield this worker's share of `indices` in batches, each with its logits."""
         return ((items, self.model(self.inputs(items))) for items in self.own_batches(indices))
 
     def _summed_loss(self, logits: Tensor, items: Tensor) -> Tensor:
@@ -75,15 +89,12 @@ class SegmentationTask(Task):
         return balanced_weights(labels[labels >= 0].long(), len(self.data.classes))
 
 
-class PixelTask(SegmentationTask):
-    def summed_loss(self, model: nn.Module, items: Tensor, key: int) -> Tensor:
-        patches = gather_patches(
-            self.values, items, self.size, scramble(items, key) if self.settings.train.flips else None
-        )
-        if not self.settings.model_entry.is_ensemble:
-            return self._summed_loss(model(self.predictor.prepare(patches)), items)
-        logits = model(self.predictor.prepare(patches), each_member=True)
-        return self._summed_loss(logits, items.repeat_interleave(logits.shape[2])) / logits.shape[2]
+class PixelTask(ClassificationTask):
+    """Gives a class to each pixel of a scene, from the patch around it."""
+
+    def _training_patches(self, items: Tensor, key: int) -> Tensor:
+        flips = scramble(items, key) if self.settings.train.flips else None
+        return gather_patches(self.values, items, self.size, flips)
 
     def patches(self, items: Tensor) -> Tensor:
         return gather_patches(self.values, items, self.size)
@@ -96,10 +107,16 @@ class PixelTask(SegmentationTask):
             yield items, logits_at(self.predictor, self.values, items)
 
     def training_values(self) -> Tensor:
-        # Not their patches, which under a random split hold test pixels.
+        # The patches around them are left out, since under a random split those hold test pixels.
         return self.values.flatten(0, 1)[self.train_items]
 
 
-class ImageTask(SegmentationTask):
+class ImageTask(ClassificationTask):
+    """Gives one class to each image of a collection."""
+
     def units(self, items: Tensor) -> Tensor:
         return items
+
+
+class SegmentationTask(ClassificationTask):
+    """Gives a class to each pixel of a tile. Tiles are the items of every task that does not say otherwise."""

@@ -1,4 +1,4 @@
-"""Reproduce each tile, and measure how much of its polarimetry survives."""
+"""The task of reproducing each tile, and the measures of how much of its polarimetry survives."""
 
 from collections import defaultdict
 
@@ -39,7 +39,7 @@ class ReconstructionTask(Task):
 
     @torch.no_grad()
     def evaluate(self, indices: np.ndarray, thorough: bool) -> Evaluation:
-        # Each mean as its sum and its count, and each confusion matrix.
+        # `sums` holds each mean as its sum and its count, and each confusion matrix.
         sums: dict[str, Tensor] = defaultdict(lambda: torch.zeros((), dtype=torch.float64, device=self.device))
         errors, loss = [], torch.zeros((), dtype=torch.float64, device=self.device)
         for items in self.own_batches(indices):
@@ -47,8 +47,9 @@ class ReconstructionTask(Task):
             outputs = self.model(inputs)
             errors.append(power(outputs - inputs).mean(1))
             loss += self._summed_loss(outputs, inputs, items)
-            for name, tally in self._tallies(items, inputs, outputs).items() if thorough else ():
-                sums[name] = sums[name] + tally
+            if thorough:
+                for name, tally in self._tallies(items, inputs, outputs).items():
+                    sums[name] = sums[name] + tally
         units = self.units(self.tensor(indices))
         valid = self.labels[units] >= 0
         squared = workers.join_shares(torch.cat(errors), len(indices))[valid].double().cpu().numpy()
@@ -68,22 +69,22 @@ class ReconstructionTask(Task):
     def pictures(self, indices: np.ndarray) -> dict[str, np.ndarray]:
         items = self.tensor(indices[np.unique(np.linspace(0, len(indices) - 1, _PICTURED_TILES).astype(int))])
         pair = self._in_scene_units(items, self.model.eval()(self.inputs(items)))
-        views = [self._views(values) for values in pair]
-        found = {name: torch.stack([view[name] for view in views]) for name in views[0]} | self._errors(*pair)
+        decomposed = [self._decompositions(values) for values in pair]
+        found = {name: torch.stack([each[name] for each in decomposed]) for name in decomposed[0]} | self._errors(*pair)
         return {name: values.cpu().numpy() for name, values in found.items()}
 
     def _valid(self, items: Tensor) -> Tensor:
         return self.labels[self.units(items)] >= 0
 
     def _in_scene_units(self, items: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
-        """The (N, size, size, C) originals and their reconstructions, both NaN where there is no data."""
+        """Return the (N, size, size, C) originals and their reconstructions, both NaN where there is no data."""
         assert isinstance(self.predictor.normalization, LogAmplitude)
         originals = self.patches(items)
         restored = self.predictor.normalization.invert(outputs.permute(0, 2, 3, 1))
         return originals, torch.where(originals.isnan(), originals, restored).contiguous()
 
     def _errors(self, originals: Tensor, restored: Tensor) -> dict[str, Tensor]:
-        """Signed errors, in dB of power and in degrees, of each value that has a phase to keep."""
+        """Return the signed errors, in dB of power and in degrees, of each value that has a phase to keep."""
         assert isinstance(self.predictor.normalization, LogAmplitude)
         low = self.predictor.normalization.low
         kept = originals.abs() > low
@@ -91,29 +92,37 @@ class ReconstructionTask(Task):
         decibels = (20 if self.data.basis == "S2" else 10) * (restored.abs().clamp(min=low) / originals.abs()).log10()
         return {"amplitude_error": decibels, "phase_error": (restored * originals.sgn().conj()).angle().rad2deg()}
 
-    def _views(self, values: Tensor) -> dict[str, Tensor]:
-        """The decompositions that these channels allow, each (N, size, size, ...). Class 0 means none."""
+    def _decompositions(self, values: Tensor) -> dict[str, Tensor]:
+        """Return the decompositions that these channels allow, each (N, size, size, ...). Class 0 means none."""
         is_scattering, channels = self.data.basis == "S2", values.shape[-1]
         if is_scattering and channels == 1:
             return {}
-        matrices = values if not is_scattering else s2_to_t3(values) if channels == 4 else outer_product(values)
+        if not is_scattering:
+            matrices = values
+        elif channels == 4:
+            matrices = s2_to_t3(values)
+        else:
+            matrices = outer_product(values)
         entropy, _, alpha = h_a_alpha(boxcar(matrices, _WINDOW))
-        # Only where the whole window lies in the tile.
+        # A pixel has a zone only if its whole window lies in the tile.
         inner = torch.zeros(self.size, self.size, dtype=torch.bool, device=self.device)
         inner[_WINDOW // 2 : -(_WINDOW // 2), _WINDOW // 2 : -(_WINDOW // 2)] = True
-        views = {"h_alpha": zones(entropy, alpha) * inner, "entropy": entropy, "alpha": alpha}
+        decomposed = {"h_alpha": zones(entropy, alpha) * inner, "entropy": entropy, "alpha": alpha}
         if matrices.shape[-1] == 6:
-            views |= {"pauli": pauli_amplitudes(matrices), "krogager": krogager(matrices)}
-        return views | ({"cameron": cameron(values).classes} if is_scattering and channels == 4 else {})
+            decomposed |= {"pauli": pauli_amplitudes(matrices), "krogager": krogager(matrices)}
+        if is_scattering and channels == 4:
+            decomposed["cameron"] = cameron(values).classes
+        return decomposed
 
     def _tallies(self, items: Tensor, inputs: Tensor, outputs: Tensor) -> dict[str, Tensor]:
+        """Return one batch's share of the costlier metrics: a sum and a count for each mean, and confusion matrices."""
         originals, restored = self._in_scene_units(items, outputs)
         samples = {name: errors.abs() for name, errors in self._errors(originals, restored).items()}
         for kind in SHIFT_KINDS:
             plain, moved, compared = shifted_outputs(self.model, inputs, outputs, items, kind, self.settings)
             samples[f"{kind}_error"] = (power(plain - moved).sum(1) * compared).sum((1, 2)).sqrt()
         tallies = {name: torch.stack([x.double().sum(), x.new_tensor(len(x)).double()]) for name, x in samples.items()}
-        truth, found = self._views(originals), self._views(restored)
+        truth, found = self._decompositions(originals), self._decompositions(restored)
         for name in _CLASS_COUNTS.keys() & truth.keys():
             count, scored = _CLASS_COUNTS[name] + 1, truth[name] > 0
             cells = truth[name][scored].long() * count + found[name][scored]
