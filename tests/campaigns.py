@@ -103,7 +103,7 @@ class CountingWorker(Worker):
         if len(self.steps) == self.stop_after:
             raise KeyboardInterrupt
         step = super().advance(group)
-        assert not any(step.ended.values()), step.ended
+        assert all(fault is None or fault.ends_campaign for fault in step.ended.values()), step.ended
         self.steps += step.advanced
         return step
 
@@ -112,6 +112,7 @@ def run_job(folder, changes=(), base=TINY, page=False, mlflow=False, stop_after=
     """Runs a campaign in this process. Returns its tables, and the id of each step's run."""
     worker = CountingWorker(stop_after)
     with ExitStack() as stack:
+        stack.enter_context(patch("polsweep.training.controls._TREES", 5))
         if not page:
             stack.enter_context(patch("polsweep.reporting.render.page.page_files", return_value={"index.html": b""}))
         if not mlflow:
@@ -123,6 +124,7 @@ def run_job(folder, changes=(), base=TINY, page=False, mlflow=False, stop_after=
         )
         console = Console(file=io.StringIO())
         _, tables = campaign.run(console, "polsweep run job.yaml")
+    assert "MLflow is behind" not in (said := console.file.getvalue()), said
     return tables, worker.steps
 
 

@@ -49,6 +49,6 @@ def test_flevoland_controls(real_data, tmp_path, control, kind, share, expected,
     print(control, kind, share, np.mean(scores), np.std(scores, ddof=1))
     assert np.mean(scores) == pytest.approx(expected, abs=within)
     tested, metrics = specs[0].folder.arrays(), specs[0].folder.result().metrics
-    pair = specs[0].spec.data.labels.ravel()[tested["units"]], tested["predicted"]
+    pair = specs[0].data.labels.ravel()[tested["units"]], tested["predicted"]
     assert metrics["test_kappa"] == pytest.approx(100 * sk.cohen_kappa_score(*pair))
     assert metrics["test_aa"] == pytest.approx(100 * sk.recall_score(*pair, labels=np.unique(pair[0]), average="macro"))

@@ -27,7 +27,7 @@ def touched(pixels, shape, size):
 def test_block_patches_of_different_parts_share_no_pixel(seed, size):
     labels = fields(seed)
     reach = RunSettings(data={"simulate": {}, "patch_size": size}, model={"blocks": 1}).reach
-    settings = SplitSettings(train=1, val=1, seed=seed, buffer=reach)
+    settings = SplitSettings(kind="blocks", train=1, val=1, seed=seed, buffer=reach)
     split = pixel_split(labels, PixelLayout(labels).regions(settings, None), settings, seed)
     train, val, test = (touched(pixels, labels.shape, size) for pixels in (split.train, split.val, split.test))
     assert train and val and test
@@ -64,7 +64,7 @@ def test_a_mask_is_used_as_given():
 
 def test_flevoland_blocks_train_on_every_class_and_test_nearly_all(real_data):
     labels = load_labelled_scene(SceneSource(name="flevoland")).labels
-    settings = SplitSettings(train=0.01, buffer=16)
+    settings = SplitSettings(kind="blocks", train=0.01, buffer=16)
     split = pixel_split(labels, PixelLayout(labels).regions(settings, None), settings, 0)
     assert len(set(labels.ravel()[split.train])) == 15
     assert len(set(labels.ravel()[split.test])) >= 14
@@ -95,14 +95,17 @@ def test_samples_hold_each_class_in_its_share_of_the_region(seed, share, scale):
 
 def test_a_sample_of_a_few_tiles_does_not_favour_rare_classes():
     labels, regions = np.repeat([0, 1, 2, 0, 1, 2], [1, 1, 1, 36, 2, 2]), np.repeat([1, 3], [3, 40])
-    samples = [tile_split(labels, regions, SplitSettings(scale=0.1, seed=seed), 0).test for seed in range(400)]
+    samples = [
+        tile_split(labels, regions, SplitSettings(kind="blocks", scale=0.1, seed=seed), 0).test for seed in range(400)
+    ]
     assert np.mean(labels[np.concatenate(samples)] == 0) == pytest.approx(0.9, abs=0.03)
 
 
 def test_a_larger_test_sample_holds_the_smaller_one():
     labels = fields(0)
     small, large = (
-        pixel_split(labels, skewed_regions(labels), SplitSettings(test=share), 0).test for share in (0.02, 0.1)
+        pixel_split(labels, skewed_regions(labels), SplitSettings(kind="blocks", test=share), 0).test
+        for share in (0.02, 0.1)
     )
     assert set(small) < set(large)
 
