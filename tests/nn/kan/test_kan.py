@@ -153,7 +153,7 @@ KanConv2d(1, 2, (1, 1), Grid())(torch.randn(1, 1, 2, 2, dtype=torch.complex64))
 assert "numba" in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True, env=WITHOUT_TOOLS | {"NUMBA_CACHE_DIR": str(tmp_path)})
-    assert list(tmp_path.rglob("convolve_*.nbc"))
+    assert list(tmp_path.rglob("*.convolve_*.nbc"))
 
 
 @pytest.mark.slow
