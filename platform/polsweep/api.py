@@ -29,6 +29,7 @@ class Tables:
     runs: pd.DataFrame
     epochs: pd.DataFrame
     classes: pd.DataFrame
+    scenes: pd.DataFrame
     distances: pd.DataFrame
     trials: pd.DataFrame
     importance: pd.DataFrame

@@ -39,9 +39,9 @@ def test_no_data_pixels_lose_their_labels(keys, tmp_path):
     scene = load(keys, mask=m.npy(tmp_path / "mask.npy", NUMBERS != 9), classes={20: "sea"})
     valid = (NUMBERS != 9) & S.any(-1)
     np.testing.assert_array_equal(scene.labels, np.where(valid, NUMBERS == 20, -1))
-    np.testing.assert_array_equal(np.isnan(scene.values).all(-1), ~valid)
+    np.testing.assert_array_equal(np.isnan(scene.values[:, :]).all(-1), ~valid)
     assert [(entry.value, entry.name) for entry in scene.classes] == [(5, "class 5"), (20, "sea")]
-    assert (scene.values.dtype, scene.labels.dtype, scene.values.flags.c_contiguous) == (
+    assert (scene.values[:, :].dtype, scene.labels.dtype, scene.values[:, :].flags.c_contiguous) == (
         np.complex64,
         np.int16,
         True,
@@ -51,15 +51,15 @@ def test_no_data_pixels_lose_their_labels(keys, tmp_path):
 def test_labels_may_cover_the_scene_or_the_crop(keys, tmp_path):
     crop = {"rows": [2, 7], "columns": [1, 9]}
     scene = load(keys, crop=crop)
-    np.testing.assert_allclose(scene.values, T[2:7, 1:9], rtol=1e-6)
+    np.testing.assert_allclose(scene.values[:, :], T[2:7, 1:9], rtol=1e-6)
     assert load(keys, crop=crop, labels=m.npy(tmp_path / "part.npy", NUMBERS[2:7, 1:9])).digest == scene.digest
 
 
 def test_multilooking_averages_valid_matrices_and_keeps_labels_that_agree(keys, tmp_path):
     scene = load(keys, path=m.s2_folder(tmp_path / "S2", S), multilook=[3, 4])
     assert (scene.basis, scene.labels.tolist()) == ("T3", [[0, 0], [-1, -1], [-1, -1], [1, 1]])
-    np.testing.assert_allclose(scene.values[0, 0], T[:3, :4].sum((0, 1)) / 11, rtol=1e-5)
-    np.testing.assert_allclose(scene.values[3, 1], T[9:, 4:8].mean((0, 1)), rtol=1e-5)
+    np.testing.assert_allclose(scene.values[:, :][0, 0], T[:3, :4].sum((0, 1)) / 11, rtol=1e-5)
+    np.testing.assert_allclose(scene.values[:, :][3, 1], T[9:, 4:8].mean((0, 1)), rtol=1e-5)
 
 
 def test_crop_and_multilook_move_the_map_grid(keys):
@@ -69,10 +69,10 @@ def test_crop_and_multilook_move_the_map_grid(keys):
 
 def test_a_filter_and_dual_pol_are_job_options(keys):
     scene = load(keys, filter={"kind": "refined-lee", "window": 5, "looks": 2})
-    np.testing.assert_array_equal(scene.values, refined_lee(torch.from_numpy(load(keys).values), 5, 2))
+    np.testing.assert_array_equal(scene.values[:, :], refined_lee(torch.from_numpy(load(keys).values[:, :]), 5, 2))
     dual = load(keys, dual_pol="hh,vv")
     assert dual.basis == "C2"
-    np.testing.assert_allclose(dual.values[1:], m.packed(m.outer(S[1:, :, 0], S[1:, :, 3])), atol=1)
+    np.testing.assert_allclose(dual.values[:, :][1:], m.packed(m.outer(S[1:, :, 0], S[1:, :, 3])), atol=1)
 
 
 @settings(max_examples=20, deadline=None, derandomize=True)

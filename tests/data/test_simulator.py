@@ -35,7 +35,7 @@ def test_some_covers_differ_only_in_phase_or_texture():
 def test_pixels_have_their_covers_mean_and_the_product_models_variance(basis, looks):
     scene = load(basis=basis, looks=looks, classes=8, field_size=8)
     for index, cover in enumerate(COVERS):
-        pixels, mean = scene.values[scene.labels == index], MEANS[cover.name].numpy()
+        pixels, mean = scene.values[:, :][scene.labels == index], MEANS[cover.name].numpy()
         np.testing.assert_allclose(pixels.mean(0), mean, atol=0.12 * mean[:3].real.sum())
         power, between_fields = pixels[:, 0].real, 1.05
         expected = (1 + 1 / looks) * (1 + 1 / cover.texture_shape) * between_fields
@@ -44,7 +44,7 @@ def test_pixels_have_their_covers_mean_and_the_product_models_variance(basis, lo
 
 def test_the_default_scene_is_hard_pixel_by_pixel_and_has_each_class_in_each_quarter():
     scene = load()
-    matrices, labels = torch.from_numpy(scene.values), torch.from_numpy(scene.labels)
+    matrices, labels = torch.from_numpy(scene.values[:, :]), torch.from_numpy(scene.labels)
     right = WishartClassifier.fit(matrices, labels, 6).predict(matrices) == labels
     assert 0.35 < right[labels >= 0].float().mean() < 0.65
     for quarter in scene.labels.reshape(2, 96, 2, 96).swapaxes(1, 2).reshape(4, -1):
@@ -53,7 +53,7 @@ def test_the_default_scene_is_hard_pixel_by_pixel_and_has_each_class_in_each_qua
 
 def test_the_seed_decides_the_scene():
     first, again, other = (load(height=32, width=32, seed=seed) for seed in (1, 1, 2))
-    np.testing.assert_array_equal(first.values, again.values)
+    np.testing.assert_array_equal(first.values[:, :], again.values[:, :])
     assert first.digest == again.digest != other.digest
 
 

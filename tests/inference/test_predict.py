@@ -85,7 +85,9 @@ def test_tiles_give_what_the_run_gave_on_the_whole_scene(polsweep, tmp_path, mon
     polsweep("predict", run / "model.pt", "T3", "--out", "map.tif")
     tested, (numbers, confidence) = np.load(run / "test.npz"), bands("map.tif").reshape(2, -1)
     np.testing.assert_array_equal(numbers[tested["units"]], np.array([3, 40])[tested["predicted"]])
-    whole = probabilities_at(load_predictor(run), torch.from_numpy(scene.values), torch.from_numpy(tested["units"]))
+    whole = probabilities_at(
+        load_predictor(run), torch.from_numpy(scene.values[:, :]), torch.from_numpy(tested["units"])
+    )
     np.testing.assert_allclose(confidence[tested["units"]], 100 * whole.amax(1), atol=0.501)
 
 
@@ -176,7 +178,7 @@ def test_a_scene_that_plainly_does_not_fit_is_refused_until_corrected(
 
 @pytest.mark.parametrize("name", ["flevoland", "san-francisco"])
 def test_every_crop_of_a_real_training_scene_fits_and_the_scaled_scene_does_not(real_data, name):
-    values = load_labelled_scene(SceneSource(name=name)).values
+    values = load_labelled_scene(SceneSource(name=name)).values[:, :]
     known, generator = ValueRange.measure(values, "T3"), np.random.default_rng(0)
     span = uniform_filter(np.nan_to_num(values[..., :3].real.sum(-1)), 32, mode="nearest")
     corners = [np.maximum(np.unravel_index(pick(span), span.shape), 16) - 16 for pick in (np.argmin, np.argmax)]

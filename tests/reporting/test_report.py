@@ -174,7 +174,7 @@ def test_mlflow_agrees_and_its_own_api_predicts(study):
     }
     mlflow.set_tracking_uri(client.tracking_uri)
     scene = load_labelled_scene(SceneSource(simulate=TINY["data"]["simulate"]))
-    classes = mlflow.pyfunc.load_model(root.data.tags["best_model"]).predict(scene.values)
+    classes = mlflow.pyfunc.load_model(root.data.tags["best_model"]).predict(scene.values[:, :])
     best = study[1]["runs"].query("arm == 'base' and protocol == 'main'").nlargest(1, "val_oa").iloc[0]
     with np.load(study[0] / "runs" / best["run_id"] / "test.npz") as tested:
         assert np.array_equal(classes.ravel()[tested["units"]], tested["predicted"] + 1)

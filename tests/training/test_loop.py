@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from campaigns import TILES, TINY, start_run, write_patches
+from polsweep.data.held_values import HeldValues
 from polsweep.errors import InputError
 from polsweep.inference.checkpoint import load_predictor
 from polsweep.inference.dense import probabilities_at
@@ -37,11 +38,13 @@ def test_test_data_never_reaches_training(tmp_path, changes, base):
     honest = start_run(tmp_path / "a", changes, base, test=False)
     scene = honest.spec.data
     pixels = layout_of(honest.settings, scene).units(honest.spec.split.test)
-    values, labels = scene.values.copy(), scene.labels.copy()
+    values, labels = scene.values[:, :], scene.labels.copy()
     values.reshape(labels.size, -1)[pixels] *= 1000
     labels.ravel()[pixels] = 0
     folder = start_run(tmp_path / "b", changes, base).folder
-    spoilt = Run(replace(honest.spec, data=replace(scene, values=values, labels=labels), folder=folder))
+    spoilt = Run(
+        replace(honest.spec, data=replace(scene, values=HeldValues.from_array(values), labels=labels), folder=folder)
+    )
     assert spoilt.finish().metrics == honest.finish().metrics
 
 
@@ -55,7 +58,7 @@ def test_the_kept_weights_are_those_of_the_best_validation_epoch(tmp_path):
     assert result.metrics["val_loss"] == best["val_loss"]
     scene, tested = run.spec.data, run.folder.arrays()
     found = probabilities_at(
-        load_predictor(run.folder.path), torch.from_numpy(scene.values), torch.from_numpy(tested["units"])
+        load_predictor(run.folder.path), torch.from_numpy(scene.values[:, :]), torch.from_numpy(tested["units"])
     )
     assert np.array_equal(found.argmax(1), tested["predicted"])
     assert result.metrics["test_oa"] == pytest.approx(

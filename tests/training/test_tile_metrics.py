@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from campaigns import TILES, start_run
+from polsweep.data.held_values import HeldValues
 from polsweep.training.loop import Run
 from polsweep.training.spec import layout_of
 
@@ -59,9 +60,9 @@ def test_consistency_tells_equivariant_from_wrapping_from_strided(tmp_path):
 def test_no_data_stays_out_of_training_and_metrics(tmp_path, task):
     run = start_run(tmp_path, {"task": task}, TILES)
     scene = run.spec.data
-    values, labels = scene.values.copy(), scene.labels.copy()
+    values, labels = scene.values[:, :], scene.labels.copy()
     values[:, ::3], labels[:, ::3] = np.nan, -1
-    scene = replace(scene, values=values, labels=labels)
+    scene = replace(scene, values=HeldValues.from_array(values), labels=labels)
     holed = Run(replace(run.spec, data=scene, geography=layout_of(run.settings, scene).geography(run.spec.split)))
     result = holed.finish()
     assert result.status == "finished"

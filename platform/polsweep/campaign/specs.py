@@ -188,11 +188,12 @@ class SpecFactory:
 
 def _products(source: SceneSource) -> set[object]:
     """Return what a scene's pixels are read from. Two scenes that share any of it lie on one stored grid."""
-    return {source.name, source.path, source.simulate, *(layer.path for layer in source.stack or ())} - {None}
+    named = [source.name, source.path, source.simulate, *(layer.path for layer in source.stack or ())]
+    return {each for each in named if each is not None}
 
 
 def _on_other_grid(places: np.ndarray, theirs: SceneSource, ours: SceneSource) -> np.ndarray:
-    """Return the rows and columns, under our crop and multilook, of the stored pixels behind (N, 2) places of theirs."""
+    """Return the places, under our crop and multilook, of the stored pixels behind (N, 2) places of theirs."""
     stored = [places * theirs.multilook + offset + theirs.corner for offset in np.ndindex(*theirs.multilook)]
     return (np.concatenate(stored) - ours.corner) // ours.multilook
 

@@ -76,7 +76,7 @@ def scene_maps(spec: RunSpec, layout: Layout) -> dict[str, np.ndarray]:
 
 
 def _shown_pixels(labels: np.ndarray, step: int) -> np.ndarray:
-    """Return the (2, h, w) row and column that each cell shows: a labelled pixel if it has one, so no point vanishes."""
+    """Return the (2, h, w) row and column that each cell shows. It prefers a label, so that no point vanishes."""
     shown = np.mgrid[: labels.shape[0] : step, : labels.shape[1] : step]
     is_blank = labels[::step, ::step] < 0
     for strip in strips(labels.shape):

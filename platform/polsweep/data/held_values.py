@@ -35,7 +35,7 @@ class HeldValues:
     def empty(cls, canvas: Canvas, is_held: np.ndarray, channels: int) -> Self:
         """Return room for the blocks that a boolean table marks. The caller must `write` every scene's pixels."""
         table = np.where(is_held, np.cumsum(is_held, dtype=np.int32).reshape(is_held.shape), 0)
-        blocks = allocate((np.count_nonzero(is_held) + 1, BLOCK, BLOCK, channels), np.complex64)
+        blocks = allocate((int(is_held.sum()) + 1, BLOCK, BLOCK, channels), np.complex64)
         blocks[0] = NO_DATA
         return cls(canvas, blocks, table)
 
@@ -68,7 +68,9 @@ class HeldValues:
         release(self.blocks)
 
     def __getitem__(self, window: Window) -> np.ndarray:
-        rows, columns = (slice(*span.indices(length)[:2]) for span, length in zip(window, self.canvas.shape, strict=True))
+        rows, columns = (
+            slice(*span.indices(length)[:2]) for span, length in zip(window, self.canvas.shape, strict=True)
+        )
         blocks = self.blocks[self.table[blocks_under((rows, columns))]]
         covered = blocks.swapaxes(1, 2).reshape(len(blocks) * BLOCK, -1, blocks.shape[-1])
         inner = covered[rows.start % BLOCK :, columns.start % BLOCK :]

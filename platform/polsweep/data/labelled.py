@@ -104,7 +104,9 @@ class LabelledScene:
             return self
         layers = tuple(self.layers[index] for index in indices)
         old, new = channels_by_layer(self.layer_sizes), channels_by_layer([len(layer.channels) for layer in layers])
-        sources = {to: of for index, own in zip(indices, new, strict=True) for to, of in zip(own, old[index], strict=True)}
+        sources = {
+            to: of for index, own in zip(indices, new, strict=True) for to, of in zip(own, old[index], strict=True)
+        }
         values = self.values.with_channels([sources[channel] for channel in sorted(sources)])
         digest = hashlib.sha256(f"{self.digest} {indices}".encode()).hexdigest()
         return replace(self, values=values, layers=layers, digest=digest)
@@ -269,4 +271,6 @@ def _check_usable(
     for window, name in zip(canvas.windows, canvas.names, strict=True):
         if labels[window].max() == UNLABELLED:
             scene = f"The scene '{name}'" if name else "The scene"
-            raise InputError(f"{scene} has no valid pixel{' with a label' if classes else ''}. Check 'crop' and 'mask'.")
+            raise InputError(
+                f"{scene} has no valid pixel{' with a label' if classes else ''}. Check 'crop' and 'mask'."
+            )

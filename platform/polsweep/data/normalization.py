@@ -1,7 +1,7 @@
 """From polarimetric matrices to network inputs, with statistics of training pixels only."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,6 +11,8 @@ from torch import Tensor
 from polsweep.errors import InputError
 from polsweep.polarimetry.log_features import POWER_FLOOR, diagonal_channels, log_features
 from polsweep.polarimetry.stacks import join_layers, split_layers
+
+_PIXELS_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,13 @@ class Normalization:
         if kind == "log":
             powers = matrices[:, : diagonal_channels(matrices.shape[1])].real
             floor = POWER_FLOOR * float(powers[powers > 0].median().nan_to_num(1.0))
-            matrices = log_features(matrices, floor)
-        precise = matrices.to(torch.complex128)
-        mean, std = precise.mean(0), precise.std(0, correction=0)
+
+        def batches() -> Iterator[Tensor]:
+            for batch in matrices.split(_PIXELS_AT_ONCE):
+                yield (batch if floor is None else log_features(batch, floor)).to(torch.complex128)
+
+        mean = torch.stack([batch.sum(0) for batch in batches()]).sum(0) / len(matrices)
+        std = (torch.stack([(batch - mean).abs().square().sum(0) for batch in batches()]).sum(0) / len(matrices)).sqrt()
         # A constant channel, such as T13 of a reflection-symmetric model, has nothing to scale.
         return cls(floor, mean.to(torch.complex64), torch.where(std > 1e-7 * mean.abs(), std, 1).float())
 
@@ -113,17 +119,23 @@ def fit_normalization(kind: str, values: Tensor, sizes: Sequence[int], names: Se
 
 def fit_layer(kind: str, values: Tensor, name: str) -> Normalization | LogAmplitude:
     """Return the normalisation of one layer's complex64 (pixels, n) training values, whose no-data is NaN."""
-    values = values[~values[:, 0].isnan()]
+    if (is_missing := values[:, 0].isnan()).any():
+        values = values[~is_missing]
     if not len(values):
         advice = f" in the layer '{name}'. Leave it out of data.layers" if name else ""
         raise InputError(f"The training items hold no data{advice}.")
     return LogAmplitude.fit(values) if kind == "log-amplitude" else Normalization.fit(kind, values)
 
 
+def log_amplitude_layers(normalization: AnyNormalization, values: Tensor) -> list[tuple[LogAmplitude, Tensor]]:
+    """Return each layer of complex (..., C) values with its own part of a normalisation of log amplitudes."""
+    if isinstance(normalization, StackNormalization):
+        pairs = zip(normalization.layers, split_layers(values, normalization.sizes), strict=True)
+        return [pair for own, layer in pairs for pair in log_amplitude_layers(own, layer)]
+    assert isinstance(normalization, LogAmplitude)
+    return [(normalization, values)]
+
+
 def in_scene_units(normalization: AnyNormalization, inputs: Tensor) -> Tensor:
     """Undo a normalisation of log amplitudes, on complex (..., C) values."""
-    if isinstance(normalization, StackNormalization):
-        pairs = zip(normalization.layers, split_layers(inputs, normalization.sizes), strict=True)
-        return join_layers([in_scene_units(own, layer) for own, layer in pairs])
-    assert isinstance(normalization, LogAmplitude)
-    return normalization.invert(inputs)
+    return join_layers([own.invert(layer) for own, layer in log_amplitude_layers(normalization, inputs)])

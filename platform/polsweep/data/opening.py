@@ -127,9 +127,8 @@ def _open_stack(stack: tuple[StackLayer, ...], source: SceneSource) -> list[tupl
             entry.path, entry.bands or source.bands, entry.variable or source.variable, entry.units or source.units
         )
         for number, layer in enumerate(found, 1):
-            if len(found) == 1:
-                name = str(entry.name)
-            else:
+            name = str(entry.name)
+            if len(found) > 1:
                 name = str(number) if len(stack) == 1 else f"{entry.name}-{number}"
             layers.append(replace(layer, name=name))
             entries.append(entry)

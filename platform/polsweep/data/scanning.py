@@ -20,7 +20,7 @@ Levels = tuple[np.ndarray | None, ...]
 
 @dataclass(frozen=True)
 class Overview:
-    """An overview is a uint8 RGB picture of every `step`-th pixel of the canvas. Of a stack it shows the first layer."""
+    """An overview has the uint8 RGB of every `step`-th pixel of the canvas. Of a stack it shows the first layer."""
 
     colours: np.ndarray
     step: int

@@ -153,7 +153,7 @@ class _LayerSteps(Section):
 
 
 class Preprocessing(_LayerSteps):
-    """These steps change pixel values after reading: `dual_pol`, `multilook`, then `filter`. Prediction repeats them."""
+    """These steps change pixel values: `dual_pol`, `multilook`, then `filter`. Prediction repeats them."""
 
     multilook: tuple[PositiveInt, PositiveInt] = (1, 1)
 

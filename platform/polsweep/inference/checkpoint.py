@@ -11,9 +11,9 @@ from typing import Any
 import torch
 
 from polsweep.data.labelled import LabelClass
-from polsweep.data.normalization import LogAmplitude, Normalization
+from polsweep.data.normalization import LogAmplitude, Normalization, StackNormalization
 from polsweep.errors import InputError
-from polsweep.inference.predictor import Predictor
+from polsweep.inference.predictor import Predictor, TrainedLayer
 from polsweep.inference.value_range import ValueRange
 from polsweep.polarimetry.log_features import diagonal_channels
 from polsweep.records.run_folder import RunFolder
@@ -67,7 +67,15 @@ def load_predictor(path: Place, code: str | None = None) -> Predictor:
     weights, name = stored.pop("weights"), stored["config"]["model"]["name"]
     _check_code(code, name, stored.pop("code"))
     kind = LogAmplitude if stored["config"]["data"]["normalize"] == "log-amplitude" else Normalization
-    stored["normalization"] = kind(**stored["normalization"])
+    if "sizes" in (statistics := stored["normalization"]):
+        layers = tuple(kind(**layer) for layer in statistics["layers"])
+        stored["normalization"] = StackNormalization(statistics["sizes"], layers)
+    else:
+        stored["normalization"] = kind(**statistics)
+    stored["layers"] = tuple(
+        TrainedLayer(**layer | {"value_range": layer["value_range"] and ValueRange(**layer["value_range"])})
+        for layer in stored.get("layers", ())
+    )
     stored["classes"] = tuple(LabelClass(**entry) for entry in _current_classes(stored["classes"], file))
     if "value_range" not in stored:
         stored["value_range"] = _range_from_statistics(stored)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from polsweep.data.sampling.patches import gather_patches, reflect
+from polsweep.data.sampling.patches import Image, gather_patches, gather_window, scene_numbers
 from polsweep.inference.logits import probabilities
 from polsweep.inference.predictor import Predictor
 from polsweep.models.protocol import DenseForm, dense_form
@@ -14,7 +14,7 @@ _CPU_NUMBERS, _DEVICE_NUMBERS = 2**24, 2**26
 
 
 @torch.no_grad()
-def logits_at(predictor: Predictor, values: Tensor, pixels: Tensor) -> Tensor:
+def logits_at(predictor: Predictor, values: Image, pixels: Tensor) -> Tensor:
     """Return the (N, classes) logits of the patches around some pixels of a scene.
 
     Regions that hold enough of the pixels go through the model's dense form, if it has one. That changes only the
@@ -31,7 +31,7 @@ def logits_at(predictor: Predictor, values: Tensor, pixels: Tensor) -> Tensor:
     dense = dense_form(model, size)
     if dense is not None and len(pixels):
         rows, columns = pixels // values.shape[1], pixels % values.shape[1]
-        for indices in _crowded_regions(dense, rows, columns):
+        for indices in _crowded_regions(dense, rows, columns, scene_numbers(values, pixels)):
             order.append(indices)
             logits.append(_region_logits(predictor, dense, values, rows[indices], columns[indices]))
             remaining[indices] = False
@@ -43,19 +43,19 @@ def logits_at(predictor: Predictor, values: Tensor, pixels: Tensor) -> Tensor:
     return torch.empty_like(found).index_copy_(0, torch.cat(order), found)
 
 
-def probabilities_at(predictor: Predictor, values: Tensor, pixels: Tensor) -> Tensor:
+def probabilities_at(predictor: Predictor, values: Image, pixels: Tensor) -> Tensor:
     """Return `logits_at` as float32 (N, classes) probabilities."""
     return probabilities(logits_at(predictor, values, pixels))
 
 
-def _crowded_regions(dense: DenseForm, rows: Tensor, columns: Tensor) -> list[Tensor]:
+def _crowded_regions(dense: DenseForm, rows: Tensor, columns: Tensor, scenes: Tensor) -> list[Tensor]:
     """For each region in which the dense form is the cheaper way, return the indices of its pixels within `rows`."""
     most = _CPU_NUMBERS if rows.is_cpu else _DEVICE_NUMBERS
     side = next((side for side in _SIDES if dense.largest_tensor(side, side) <= most), None)
     if side is None:
         return []
     down, across = (rows - rows.min()) // side, (columns - columns.min()) // side
-    regions, order = (down * (across.max() + 1) + across).sort(stable=True)
+    regions, order = ((scenes * (down.max() + 1) + down) * (across.max() + 1) + across).sort(stable=True)
     fewest = dense.cost(1, 1)
     return [
         indices
@@ -68,10 +68,10 @@ def _extent(positions: Tensor) -> int:
     return int(positions.max() - positions.min()) + 1
 
 
-def _region_logits(predictor: Predictor, dense: DenseForm, values: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    def covered(positions: Tensor, length: int) -> Tensor:
-        offsets = torch.arange(_extent(positions) + predictor.patch_size - 1, device=positions.device)
-        return reflect(positions.min() - predictor.patch_size // 2 + offsets, length)
+def _region_logits(predictor: Predictor, dense: DenseForm, values: Image, rows: Tensor, columns: Tensor) -> Tensor:
+    def offsets(positions: Tensor) -> Tensor:
+        size = predictor.patch_size
+        return torch.arange(_extent(positions) + size - 1, device=positions.device) - size // 2
 
-    window = values[covered(rows, values.shape[0])[:, None], covered(columns, values.shape[1])]
+    window = gather_window(values, rows.min() * values.shape[1] + columns.min(), offsets(rows), offsets(columns))
     return dense.logits(predictor.prepare(window[None])[0], rows - rows.min(), columns - columns.min())

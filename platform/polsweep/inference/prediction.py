@@ -8,11 +8,11 @@ import torch
 
 from polsweep.data.impossible import mark_impossible
 from polsweep.data.labels import LabelClass
-from polsweep.data.normalization import LogAmplitude
+from polsweep.data.normalization import in_scene_units
 from polsweep.data.products.maps import MapLayout, Progress, write_map
 from polsweep.data.scene import NO_DATA, Scene, has_data
 from polsweep.errors import InputError
-from polsweep.inference.adaptation import Corrections, as_trained_on
+from polsweep.inference.adaptation import Corrections, as_trained_on, scene_of_array
 from polsweep.inference.dense import probabilities_at
 from polsweep.inference.logits import probabilities
 from polsweep.inference.predictor import Predictor
@@ -58,20 +58,21 @@ def predict_array(predictor: Predictor, values: np.ndarray) -> np.ndarray:
     is_image, size = predictor.config["task"] == "image", predictor.patch_size
     channels = len(predictor.channels)
     fits = values.shape[1:] == (size, size, channels) if is_image else values.shape[2:] == (channels,)
-    if not (fits and np.iscomplexobj(values)):
+    has_phase = any(layer.basis != "intensity" for layer in predictor.each_layer)
+    if not fits or (has_phase and not np.iscomplexobj(values)):
         shape = f"(N, {size}, {size}, C)" if is_image else "(H, W, C)"
         raise InputError(
             f"The model takes a complex {shape} array with channels {' '.join(predictor.channels)}; "
             f"got {values.dtype} {values.shape}."
         )
-    values = mark_impossible(values.astype(np.complex64), predictor.channels)
+    values = values.astype(np.complex64)
     if is_image:
+        values = mark_impossible(values, predictor.channels)
         with torch.no_grad():
             batches = predictor.batches(torch.from_numpy(values))
             found = torch.cat([probabilities(predictor.model.eval()(predictor.prepare(some))) for some in batches])
         return np.array([entry.value for entry in predictor.classes])[found.argmax(1).numpy()]
-    stored = Scene(predictor.basis, predictor.channels, values.shape[:2], lambda *window: values[window].copy())  # type: ignore[arg-type]
-    scene = as_trained_on(predictor, stored, Corrections())
+    scene = as_trained_on(predictor, scene_of_array(predictor, values), Corrections())
     bands = _bands(predictor, scene, "cpu", *(slice(0, length) for length in scene.shape))
     return bands[0] if predictor.classes else bands.transpose(1, 2, 0)
 
@@ -101,8 +102,8 @@ def _bands(predictor: Predictor, scene: Scene, device: str, rows: slice, columns
         numbers = np.array([entry.value for entry in layout.classes])
         bands[:, valid] = numbers[indices], np.maximum(np.rint(100 * confidence), 1)
     else:
-        assert isinstance(predictor.normalization, LogAmplitude)
-        bands[:, valid] = predictor.normalization.invert(found).numpy()
+        restored = in_scene_units(predictor.normalization, found.T).numpy()
+        bands[:, valid] = np.where(np.isnan(values[inner][valid]), NO_DATA, restored).T
     return bands
 
 

@@ -1,38 +1,22 @@
-"""The range of a training scene's values, by which a scene that plainly does not fit its model is recognised.
+"""The range of a training scene's levels, by which a scene that plainly does not fit its model is recognised."""
 
-A level is taken from the mean powers of a small block, in which speckle has averaged out. Each block has the level of
-its total power, and that of each channel's share of it, all in dB.
-"""
-
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from typing import Self
 
 import numpy as np
 
-from polsweep.data.preprocessing import blocks_of
+from polsweep.data.levels import block_levels, percentiles_of
 from polsweep.data.scene import Scene
 from polsweep.errors import InputError
-from polsweep.polarimetry.bases import MATRIX_SIZE
 
-_BLOCK, _ROWS_AT_ONCE = 8, 256
+_ROWS_AT_ONCE = 256
 _MARGIN_DB = 3.0
 _SAMPLED_WINDOWS_ACROSS, _SAMPLED_SIDE = 12, 32
 # A part of the training scene this large cannot lie mostly in the outermost percent of its levels.
 _LARGE_SHARE = 0.05
 _FORCE = "If the scene really differs this much, --force maps it as it is."
-
-
-def block_levels(values: np.ndarray, basis: str) -> np.ndarray:
-    """Return the float (blocks, 1 + powers) levels of complex (H, W, C) values. No-data is NaN, and is left out."""
-    powers = np.abs(values) ** 2 if basis == "S2" else values[..., : MATRIX_SIZE[values.shape[-1]]].real
-    blocks = blocks_of(powers, *(min(_BLOCK, length) for length in values.shape[:2]))
-    counts = np.isfinite(blocks[..., 0]).sum((1, 3))
-    sums = np.nan_to_num(blocks).astype(np.float64).sum(1).sum(2)
-    means = sums[counts > 0] / counts[counts > 0, None]
-    means = means[means.sum(1) > 0]
-    totals = means.sum(1, keepdims=True)
-    return 10 * np.log10(np.hstack([totals, (means / totals).clip(min=1e-6)]))
 
 
 def sampled_levels(scene: Scene) -> np.ndarray:
@@ -58,10 +42,17 @@ class ValueRange:
     def measure(cls, values: np.ndarray, basis: str) -> Self | None:
         """Return the range of complex (H, W, C) values, or None if none has any power."""
         strips = (values[top : top + _ROWS_AT_ONCE] for top in range(0, len(values), _ROWS_AT_ONCE))
-        levels = np.concatenate([block_levels(strip, basis) for strip in strips])
-        if not len(levels):
+        percentiles = percentiles_of([block_levels(strip, basis) for strip in strips])
+        return cls.of_scenes([percentiles], [values.shape[0] * values.shape[1]])
+
+    @classmethod
+    def of_scenes(cls, percentiles: Sequence[np.ndarray | None], pixels: Sequence[int]) -> Self | None:
+        """Return the range that covers several scenes, given each one's percentiles and number of pixels."""
+        known = np.array([each for each in percentiles if each is not None])
+        if not len(known):
             return None
-        return cls(np.percentile(levels, [0, 1, 50, 99, 100], axis=0).T.tolist(), values.shape[0] * values.shape[1])
+        parts = known[..., :2].min(0), np.median(known[..., 2:3], axis=0), known[..., 3:].max(0)
+        return cls(np.hstack(parts).tolist(), int(max(pixels)))
 
     @classmethod
     def around(cls, power: float, decibels: float) -> Self:

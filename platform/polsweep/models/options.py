@@ -15,6 +15,7 @@ class Inputs:
         classes: The number of classes, or None for reconstruction.
         patch_size: The side of a patch or tile.
         real_channels: How many of the first channels have no imaginary part, as T11, T22 and T33 have none.
+        layer_sizes: The channels of each layer of a stack, which `polarimetry.stacks` takes apart. Others have none.
 
     Example:
         >>> Inputs(channels=6, classes=15, real_channels=3).real_scalars
@@ -25,6 +26,7 @@ class Inputs:
     classes: int | None
     patch_size: int = 16
     real_channels: int = 0
+    layer_sizes: tuple[int, ...] = ()
 
     @property
     def real_scalars(self) -> int:

@@ -1,17 +1,23 @@
-"""Helpers for the models that compute their own features from T3 or C2 matrices."""
+"""Helpers for the models that compute their own features from matrices or intensities."""
 
 from torch import Tensor
 
 from polsweep.errors import InputError
 from polsweep.models.options import Inputs
-from polsweep.polarimetry.log_features import diagonal_channels
+from polsweep.polarimetry.bases import MATRIX_SIZE
 
 
-def matrix_side(inputs: Inputs) -> int:
-    """Return the number of powers in a pixel: 3 for T3, and 2 for C2."""
-    if inputs.channels not in (3, 6):
-        raise InputError(f"this model reads the 6 elements of T3 or the 3 of C2, not {inputs.channels} channels")
-    return diagonal_channels(inputs.channels)
+def matrix_sizes(inputs: Inputs) -> tuple[int, ...]:
+    """Return the number of channels in each layer: 6 for T3, 3 for C2, and 1 or 2 for intensities."""
+    sizes = inputs.layer_sizes or (inputs.channels,)
+    # Single-look samples may also have one or two channels, but theirs are complex.
+    has_powers = inputs.real_channels > 0 or min(sizes) > 2
+    if not (has_powers and set(sizes) <= set(MATRIX_SIZE) and sum(sizes) == inputs.channels):
+        raise InputError(
+            f"this model reads the 6 elements of T3 or the 3 of C2, real intensities, or a stack of these, not "
+            f"{inputs.channels} channels"
+        )
+    return sizes
 
 
 def has_data(matrices: Tensor) -> Tensor:

@@ -52,6 +52,7 @@ def create_model(
     num_classes: int | None,
     patch_size: int = 16,
     real_channels: int = 0,
+    layer_sizes: tuple[int, ...] = (),
     **options: Any,
 ) -> "nn.Module":
     """Build a built-in model, with its paper's sizes unless `options` say otherwise.
@@ -67,6 +68,7 @@ def create_model(
         num_classes: The number of classes, or None for the autoencoder.
         patch_size: The side of a patch.
         real_channels: How many of the first channels have no imaginary part. A real model drops those parts.
+        layer_sizes: The channels of each layer, if the input is a stack.
         **options: The keys of a job's `model` section.
 
     Raises:
@@ -81,4 +83,5 @@ def create_model(
     entry = find_model(name, list(options))
     settings = entry.options(**options)
     settings.check_patch_size(patch_size)
-    return resolve_name(entry.module)(Inputs(in_channels, num_classes, patch_size, real_channels), settings)
+    inputs = Inputs(in_channels, num_classes, patch_size, real_channels, layer_sizes)
+    return resolve_name(entry.module)(inputs, settings)

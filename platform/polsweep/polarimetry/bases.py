@@ -66,7 +66,7 @@ def channels_by_layer(sizes: Sequence[int]) -> list[list[int]]:
 
 def stacked_names(layers: Sequence[tuple[str, Sequence[str]]]) -> tuple[str, ...]:
     """Return the names of a stack's channels, such as 'may:T11', from the name and the channels of each layer."""
-    names = {}
+    names: dict[int, str] = {}
     for (layer, channels), indices in zip(layers, channels_by_layer([len(each) for _, each in layers]), strict=True):
         names |= {index: f"{layer}:{channel}" for index, channel in zip(indices, channels, strict=True)}
     return tuple(names[index] for index in sorted(names))

@@ -30,5 +30,7 @@ def join_layers(layers: Sequence[Tensor], axis: int = -1) -> Tensor:
     """Return the stack of these layers. This is the inverse of `split_layers`."""
     if len(layers) == 1:
         return layers[0]
-    powers, products = zip(*(layer.tensor_split([MATRIX_SIZE[layer.shape[axis]]], axis) for layer in layers), strict=True)
+    powers, products = zip(
+        *(layer.tensor_split([MATRIX_SIZE[layer.shape[axis]]], axis) for layer in layers), strict=True
+    )
     return torch.cat([*powers, *products], axis)

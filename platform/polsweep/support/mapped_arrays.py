@@ -54,7 +54,7 @@ def release(array: np.ndarray) -> None:
 
 
 def by_reference(value: Any) -> Any:
-    """Return a dataclass whose mapped arrays are pickled as references to their files. Only this machine can load it."""
+    """Return a dataclass whose mapped arrays are pickled as references to their files, for this machine alone."""
     if isinstance(value, np.ndarray) and isinstance(value.base, _Mapping):
         return _Reference(Path(f"/proc/{os.getpid()}/fd/{value.base.file.fileno()}"), value.shape, value.dtype)
     if not is_dataclass(value):

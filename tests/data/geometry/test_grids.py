@@ -163,7 +163,7 @@ def test_outside_a_smaller_map_there_is_no_label_and_outside_a_smaller_mask_no_d
     expected = np.pad(NUMBERS[4:, 8:], [(4, 0), (8, 0)]).astype(int) - 1
     assert load(keys, labels=part).fields is None
     np.testing.assert_array_equal(load(keys, labels=part).labels, expected)
-    np.testing.assert_array_equal(np.isnan(load(keys, mask=part).values).all(-1), expected < 0)
+    np.testing.assert_array_equal(np.isnan(load(keys, mask=part).values[:, :]).all(-1), expected < 0)
 
 
 def test_only_the_needed_part_of_a_huge_geotiff_is_read(keys, tmp_path):

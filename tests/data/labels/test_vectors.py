@@ -179,7 +179,7 @@ def test_the_digest_follows_the_fields_and_not_the_file(tmp_path):
     halves = load("c.gpkg", [box(1, 1, 8, 4), box(1, 4, 8, 9), *SHAPES[1:]], {"crop": ["wheat", *CROPS]})[0]
     assert (halves.labels == first.labels).all() and halves.digest != first.digest
     masked = load("d.gpkg", SHAPES, {"crop": CROPS}, mask=m.npy(tmp_path / "mask.npy", FIELDS != 0))[0]
-    np.testing.assert_array_equal(masked.fields, np.maximum(FIELDS - 1, -1))
+    np.testing.assert_array_equal(masked.fields, FIELDS[FIELDS > 0] - 1)
 
 
 @pytest.mark.parametrize(

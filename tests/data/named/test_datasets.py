@@ -55,7 +55,7 @@ def test_a_fetched_data_set_loads_and_is_not_fetched_twice(served):
     fetch(dataset, downloads.append)
     scene = load_labelled_scene(SceneSource(name=dataset.name, classes={2: "hills"}))
     assert len(downloads) == 10
-    np.testing.assert_allclose(scene.values, m.packed(m.coherency(S)), rtol=1e-6)
+    np.testing.assert_allclose(scene.values[:, :], m.packed(m.coherency(S)), rtol=1e-6)
     assert [(entry.name, entry.colour) for entry in scene.classes[:2]] == [
         ("bare soil", "#00ffff"),
         ("hills", "#ffff00"),
@@ -106,4 +106,4 @@ def test_polsf_is_a_window_of_the_alos_2_scene_with_its_labels_flipped(monkeypat
     Image.fromarray(NUMBERS[1:12, 2:7][::-1]).save(m.ceos(dataset.folder, S) / dataset.labels)
     scene = load_labelled_scene(SceneSource(name="polsf"))
     np.testing.assert_array_equal(scene.labels + 1, NUMBERS[1:12, 2:7])
-    np.testing.assert_allclose(scene.values, m.packed(m.coherency(S))[1:12, 2:7], atol=2)
+    np.testing.assert_allclose(scene.values[:, :], m.packed(m.coherency(S))[1:12, 2:7], atol=2)

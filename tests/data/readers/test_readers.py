@@ -162,7 +162,7 @@ REFUSALS = {
     "Cannot read .*a.npy as a NumPy array": lambda d: m.npy(d / "a.npy", np.array([{}, {}])),
     r"several arrays \(x, y\)": lambda d: saved(d / "a.mat", {"x": T, "y": T}),
     "no numeric array": lambda d: saved(d / "a.mat", {"x": {"T": T}}),
-    "lacks the term HHHV": lambda d: m.nisar_gcov(d / "a.h5", m.products(m.by_name(S), ["HHHH", "HVHV"])),
+    "lacks the term HHHV": lambda d: m.nisar_gcov(d / "a.h5", m.products(m.by_name(S), ["HHHH", "HVHV", "VVVV"])),
     "no NISAR RSLC, GSLC or GCOV": lambda d: m.matlab_v73(d / "a.h5", {"T": T}),
     "HVVV_CX_01.mlc is missing": lambda d: without(m.uavsar(d, S, "mlc").parent, "*HVVV*"),
     "both MLC and GRD": lambda d: m.uavsar(m.uavsar(d, S, "mlc").parent, S, "grd"),
@@ -171,7 +171,7 @@ REFUSALS = {
     "Only level 1.1": lambda d: edited(next(m.ceos(d, S).glob("IMG-HH*")), b"C*8 ", b"IU2 "),
     "q_VV.img is missing": lambda d: without(m.dimap(d, m.in_phase_and_quadrature(S)).parent, "*/q_VV.img"),
     "scene.dim describes": lambda d: edited(m.dimap(d, m.in_phase_and_quadrature(S)), b">13<", b">14<"),
-    "no complex bands": lambda d: m.dimap(d, {"Sigma0_HH": abs(S[..., 0])}),
+    "no complex bands": lambda d: m.dimap(d, {"elevation": abs(S[..., 0])}),
 }
 
 

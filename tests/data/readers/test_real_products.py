@@ -42,7 +42,7 @@ def test_flevoland(real_data):
     scene = load_labelled_scene(SceneSource(name="flevoland"))
     assert scene.values.shape == (750, 1024, 6)
     assert ((scene.labels >= 0).sum(), len(scene.classes), scene.classes[-1].name) == (207_832, 15, "buildings")
-    assert (scene.values[..., :3].real < 0).any(-1).sum() == 33
+    assert (scene.values[:, :][..., :3].real < 0).any(-1).sum() == 33
     assert read_scene(real_data / "flevoland").georeference() is None
 
 

@@ -208,10 +208,9 @@ _ALL = (
         layers=("2016-05-16", "2016-06-09", "2016-07-03", "2016-07-27", "2016-08-20"),
         labels="labels.png",
         classes=(("canola", "#e6c229"), ("oats", "#a6611a"), ("soybeans", "#1b7837"), ("wheat", "#d73027")),
-        how_to_get="The scenes are in Data/Subset_SMAPVEX16_FQ15W_ACF of "
-        "https://github.com/danilofernandes45/PolsarAnalysis. Save each as a PolSARpro T3 folder, from "
-        "{folder}/2016-05-16/T3 on. Draw that project's sample rectangles into {folder}/labels.png, with 1 to 4 for "
-        "canola, oats, soybeans and wheat.",
+        how_to_get="Download Data/Subset_SMAPVEX16_FQ15W_ACF from https://github.com/danilofernandes45/PolsarAnalysis, "
+        "and save each date as a PolSARpro folder in {folder}: 2016-05-16/T3, and so on. Draw that project's sample "
+        "rectangles into labels.png there, with 1 to 4 for canola, oats, soybeans and wheat.",
     ),
     Dataset(
         name="s1slc-cvdl",

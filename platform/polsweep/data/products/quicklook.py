@@ -101,7 +101,9 @@ def shown_amplitudes(values: np.ndarray, basis: str) -> np.ndarray:
         hh, hv, vh, vv = np.moveaxis(values, -1, 0)
         return abs(np.dstack([hh + vv, hh - vv, hv + vh]))
     amplitudes = abs(values) if basis == "S2" else np.sqrt(abs(values))
-    return amplitudes[..., [0, 1, 2] if basis in ("T3", "stack") and values.shape[-1] > 2 else [0, 0, min(1, values.shape[-1] - 1)]]
+    if basis in ("T3", "stack") and values.shape[-1] > 2:
+        return amplitudes[..., :3]
+    return amplitudes[..., [0, 0, min(1, values.shape[-1] - 1)]]
 
 
 def composite(amplitudes: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:

@@ -64,7 +64,7 @@ def _summarise_scene(opened: OpenedSource, quicklook: Path | None, progress: Pro
             valid = np.zeros([span.stop - span.start for span in window], bool)
             for index, layer in enumerate(scene.each_layer):
                 values = layer.read_window(*window)
-                valid_in_layers[index] += np.count_nonzero(own := has_data(values))
+                valid_in_layers[index] += int((own := has_data(values)).sum())
                 valid |= own
                 if index == 0 and quicklook and own.any():
                     picture.add(window, _display_powers(layer, values))
@@ -101,7 +101,7 @@ def _describe_layer(layer: Scene, valid_pixels: int) -> dict[str, Any]:
         "channels": list(layer.channels),
         "pair": layer.pair and list(layer.pair),
         "units": layer.units,
-        "no_data_pixels": layer.shape[0] * layer.shape[1] - int(valid_pixels),
+        "no_data_pixels": layer.shape[0] * layer.shape[1] - valid_pixels,
     }
 
 

@@ -71,7 +71,7 @@ class Folds:
         return Split(train, val, test, fold, test_groups=numbers[tested], cut_classes=tuple(self._cut_classes))
 
     def _without_scene(self, seed: int, fold: int) -> Split:
-        """Return the split that tests one scene. Nothing of that scene trains, validates or sizes the training sample."""
+        """Return the split that tests one scene. Nothing of it trains, validates or sizes the training sample."""
         items, canvas = self._items, self._layout.canvas
         assert canvas is not None
         is_in_scene, is_val = canvas.scene_of(items.indices) == fold - 1, self._validates[self._groups.numbers]

@@ -252,7 +252,7 @@ class _Tiles(Layout):
         return pixels[self._pixel_labels.ravel()[pixels] >= 0]
 
     def touches(self, items: np.ndarray, marked: np.ndarray) -> np.ndarray:
-        return contains(marked, self._pixels(items)).any(1)
+        return contains(marked, self._pixels(items)).max(1, initial=False)
 
 
 class TileLayout(_Tiles, PixelLayout):

@@ -71,8 +71,8 @@ def scene_numbers(image: Image, pixels: Tensor) -> Tensor:
 def gather_patches(image: Image, pixels: Tensor, size: int, turns: Tensor | None = None) -> Tensor:
     """Return (N, size, size, C) patches of an (H, W, C) `image`, each with its pixel at index size // 2.
 
-    `pixels` is int64 (N,), each row · W + column. Each scene's borders are reflected. The three lowest bits of the int64
-    (N,) `turns` mirror a patch's rows, mirror its columns and transpose it, all about its pixel.
+    `pixels` is int64 (N,), each row · W + column. Each scene's borders are reflected. The three lowest bits of the
+    int64 (N,) `turns` mirror a patch's rows, mirror its columns and transpose it, all about its pixel.
     """
     down = across = torch.arange(size, device=pixels.device) - size // 2
     if turns is not None:

@@ -140,7 +140,7 @@ def assign_blocks(
     counts = np.zeros((blocks.max() + 1, 3, labels.max() + 1))
     for part in portions(len(blocks)):
         survival = np.where(is_core[part], 1, _SURVIVAL_AT_THE_RIM)
-        for index, weight in enumerate([1, survival, survival]):
+        for index, weight in enumerate([np.ones_like(survival), survival, survival]):
             np.add.at(counts[:, index], (blocks[part], labels[part]), weight)
     generator = np.random.default_rng(seed)
     region = generator.choice(3, len(counts), p=shares)

@@ -6,12 +6,13 @@ from torch import Tensor, nn
 
 from polsweep.models.baselines.options import HaarCnnOptions
 from polsweep.models.options import Inputs
-from polsweep.models.raw_matrices import has_data, matrix_side
+from polsweep.models.raw_matrices import has_data, matrix_sizes
 from polsweep.nn.baselines.haar import haar_level
 from polsweep.nn.baselines.standardize import Standardize
 from polsweep.nn.norm import BatchNorm2d
 from polsweep.nn.parts import concatenate
-from polsweep.polarimetry.log_features import POWER_FLOOR, log_features
+from polsweep.polarimetry.log_features import POWER_FLOOR, diagonal_channels, log_features
+from polsweep.polarimetry.stacks import split_layers
 
 
 def descriptors(matrices: Tensor, side: int) -> Tensor:
@@ -44,7 +45,8 @@ class HaarCnn(nn.Module):
 
     def __init__(self, inputs: Inputs, options: HaarCnnOptions) -> None:
         super().__init__()
-        self.powers, features, w = matrix_side(inputs), 2 * inputs.channels, options.width
+        self.sizes, features, w = matrix_sizes(inputs), 2 * inputs.channels, options.width
+        self.powers = sum(map(diagonal_channels, self.sizes))
         self.standardize = Standardize(features)
         self.wavelet = nn.Sequential(_conv(4 * self.powers, w), _conv(w, w), _normalised(w, 2 * w))
         self.alexnet = nn.Sequential(
@@ -74,9 +76,19 @@ class HaarCnn(nn.Module):
                 nn.init.xavier_uniform_(layer.weight)
                 nn.init.zeros_(layer.bias)
 
+    def _standardized(self, stack: Tensor) -> Tensor:
+        """Map complex (N, H, W, C) to the real (N, H, W, 2C) descriptors of all layers, with their powers first."""
+        powers, others = [], []
+        for matrices in split_layers(stack, self.sizes):
+            side = diagonal_channels(matrices.shape[-1])
+            found = descriptors(matrices, side)
+            known = has_data(matrices).expand_as(found)
+            powers.append((found[..., :side], known[..., :side]))
+            others.append((found[..., side:], known[..., side:]))
+        return self.standardize(*(torch.cat(parts, -1) for parts in zip(*powers, *others, strict=True)))
+
     def forward(self, z: Tensor) -> Tensor:
-        matrices = z.permute(0, 2, 3, 1)
-        x = self.standardize(descriptors(matrices, self.powers), has_data(matrices)).permute(0, 3, 1, 2)
+        x = self._standardized(z.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
         deep = self.reduce(concatenate([self.wavelet(haar_level(x[:, : self.powers])), self.alexnet(x)]))
         stem = self.stem(x)
         shallow = F.max_pool2d(stem + self.residual(stem), 2, stride=4)

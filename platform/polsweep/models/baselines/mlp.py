@@ -7,10 +7,11 @@ from torch import Tensor, nn
 
 from polsweep.models.baselines.options import MlpOptions
 from polsweep.models.options import Inputs
-from polsweep.models.raw_matrices import has_data, matrix_side
+from polsweep.models.raw_matrices import has_data, matrix_sizes
 from polsweep.nn.baselines.standardize import Standardize
 from polsweep.nn.parts import as_real_channels
-from polsweep.polarimetry.log_features import POWER_FLOOR, log_features
+from polsweep.polarimetry.log_features import POWER_FLOOR, diagonal_channels, log_features
+from polsweep.polarimetry.stacks import split_layers
 
 
 def centre_means(matrices: Tensor, windows: tuple[int, ...]) -> Tensor:
@@ -30,14 +31,18 @@ class Mlp(nn.Module):
 
     def __init__(self, inputs: Inputs, options: MlpOptions) -> None:
         super().__init__()
-        self.windows, self.powers = options.windows, matrix_side(inputs)
-        widths = [len(self.windows) * self.powers**2] + [options.width] * options.depth
+        self.windows, self.sizes = options.windows, matrix_sizes(inputs)
+        real_numbers = sum(2 * size - diagonal_channels(size) for size in self.sizes)
+        widths = [len(self.windows) * real_numbers] + [options.width] * options.depth
         self.standardize = Standardize(widths[0])
         self.layers = nn.Sequential(*(nn.Sequential(nn.Linear(*step), nn.ReLU()) for step in pairwise(widths)))
         self.head = nn.Linear(options.width, inputs.logits)
 
     def forward(self, z: Tensor) -> Tensor:
-        means = centre_means(z.permute(0, 2, 3, 1), self.windows)
-        features = as_real_channels(log_features(means, POWER_FLOOR).mT, self.powers)
-        known = has_data(means).mT.expand_as(features)
-        return self.head(self.layers(self.standardize(features.flatten(1), known.flatten(1))))
+        features, known = [], []
+        for matrices in split_layers(z.permute(0, 2, 3, 1), self.sizes):
+            means = centre_means(matrices, self.windows)
+            features.append(as_real_channels(log_features(means, POWER_FLOOR).mT, diagonal_channels(means.shape[-1])))
+            known.append(has_data(means).mT.expand_as(features[-1]))
+        standardized = self.standardize(torch.cat(features, 1).flatten(1), torch.cat(known, 1).flatten(1))
+        return self.head(self.layers(standardized))

@@ -16,13 +16,13 @@ class DenseMultiview(DenseForm):
 
     def largest_tensor(self, height: int, width: int) -> int:
         widest = max(len(parameter) for member in self.model.members for parameter in member.parameters())
-        return (height + self.size) * (width + self.size) * widest
+        return (height + self.size) * (width + self.size) * max(widest, self.model.features.count)
 
     def cost(self, height: int, width: int) -> float:
         return (height + self.size) * (width + self.size) / self.model.effective_patch_size**2
 
     def logits(self, window: Tensor, tops: Tensor, lefts: Tensor) -> Tensor:
-        model, planes = self.model, self.model.planes(window[None])
+        model, planes = self.model, self.model.features.planes(window[None])
         features_of = partial(model.features, whitening=model.features.whitening())
         cells = {cell: cell_means(planes, cell, 1) for cell in {member.view.cell for member in model.members}}
         features = {cell: features_of(means) for cell, means in cells.items()}

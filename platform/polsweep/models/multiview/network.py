@@ -8,12 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from polsweep.models.multiview.dense import DenseMultiview
-from polsweep.models.multiview.features import Features, cell_means
+from polsweep.models.multiview.features import Features, StackFeatures, cell_means
 from polsweep.models.multiview.members import Convolution, Pooling
 from polsweep.models.multiview.options import MultiviewOptions, View
 from polsweep.models.options import Inputs
-from polsweep.models.raw_matrices import has_data, matrix_side
-from polsweep.nn.parts import as_real_channels
+from polsweep.models.raw_matrices import matrix_sizes
 
 # Whitening is fitted on means of this radius, in which classes differ by more than speckle does.
 _OBSERVED_RADIUS = 3
@@ -34,7 +33,8 @@ class Multiview(nn.Module):
     def __init__(self, inputs: Inputs, options: MultiviewOptions) -> None:
         super().__init__()
         self.size = inputs.patch_size
-        self.features = Features(matrix_side(inputs))
+        layers = matrix_sizes(inputs)
+        self.features = Features(layers[0]) if len(layers) == 1 else StackFeatures(layers)
         sizes = self.features.count, inputs.logits, options
         local: list[Member] = [Pooling(View(stride).within(self.size), *sizes) for stride in options.pooling]
         local += [Convolution(View(stride).within(self.size), *sizes, augments=True) for stride in options.convolution]
@@ -46,15 +46,9 @@ class Multiview(nn.Module):
         groups = [group for group in (local, layout) if group]
         self.member_weights = [1 / len(group) / len(groups) for group in groups for _ in group]
 
-    def planes(self, z: Tensor) -> Tensor:
-        """Map complex (N, C, H, W) to real (N, P + 1, H, W): the matrices' real numbers, then 1 where there is data."""
-        powers = self.features.powers
-        known = has_data(z.real[:, :powers].movedim(1, -1)).movedim(-1, 1)
-        return torch.cat([as_real_channels(z, powers), known], 1)
-
     def forward(self, z: Tensor, each_member: bool = False) -> Tensor:
         """Return the logits. With `each_member` they are (N, classes, members), for a loss on each member."""
-        planes = self.planes(z)
+        planes = self.features.planes(z)
         if self.training:
             sums = self._around(planes, min(_OBSERVED_RADIUS, (self.size - 1) // 2)).sum((2, 3))
             self.features.observe(sums / sums[:, -1:].clamp(min=1))

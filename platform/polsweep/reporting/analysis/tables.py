@@ -18,6 +18,7 @@ from polsweep.reporting.analysis.leakage import mean_leakage, missing_classes, p
 from polsweep.reporting.analysis.pooling import seed_metrics
 from polsweep.reporting.analysis.published import published_rows
 from polsweep.reporting.analysis.ranks import ArmKey, arm_ranks, pair_rows, tied_groups
+from polsweep.reporting.analysis.scenes import scene_rows
 
 Row = dict[str, Any]
 _COSTS = {
@@ -214,6 +215,7 @@ def build_tables(results: Results) -> dict[str, pd.DataFrame]:
         "runs": _runs(results),
         "epochs": _epochs(results),
         "classes": classes,
+        "scenes": _table(scene_rows(results), _ARM | _schema("scene metric", "seeds units", "mean std")),
         "distances": _distances(results),
         "trials": _trials(results),
         "importance": _importance(results),

@@ -112,7 +112,8 @@ def _predictions(scene: dict[str, np.ndarray], folds: list[Record]) -> tuple[np.
     for run in folds:
         if "predicted" in (tested := run.folder.arrays()):
             places, remainders = np.divmod(np.divmod(tested["units"], scene["shape"][1]), scene["step"])
-            is_drawn = ~remainders.any(0)
+            shown = scene["offsets"][*places] if "offsets" in scene else 0
+            is_drawn = remainders[0] * scene["step"] + remainders[1] == shown
             predicted[*places[:, is_drawn]], tested_by[*places[:, is_drawn]] = (
                 tested["predicted"][is_drawn],
                 (run.fold or 1) - 1,

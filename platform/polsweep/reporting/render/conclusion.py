@@ -53,6 +53,8 @@ def _score_sentence(results: Results, base: Arm, row: dict[Any, Any]) -> str:
     if split is None:
         is_by_field = settings["split.by"] == "field" and settings["task"] == "pixel"
         split = f"{settings['split.folds']} folds of {'whole fields' if is_by_field else 'blocks'}"
+        if settings["split.by"] == "scene":
+            split = f"{settings['split.folds']} scenes, each left out in turn"
     opening = "" if base.protocol == MAIN else f"Under {base.protocol}: "
     subject = model if base.name == model else f"{model} ({base.name})"
     sentence = f"{opening}{subject} has a {label(metric)} of {mean_and_spread(row, metric)}"
@@ -136,9 +138,11 @@ def _overlap_sentence(base: dict[Any, Any], arms: pd.DataFrame) -> str:
 def _leak_sentence(leak: dict[Any, Any], arms: pd.DataFrame, nearest: list[dict[Any, Any]]) -> str:
     if pd.isna(leak["overlap"]):
         return "The patches' positions are unknown, so their overlap with training patches could not be measured."
-    distance = counted(round(leak["median_distance"]), "pixel")
     sentence = f"{_overlap_sentence({'overlap': leak['overlap']}, arms)}; "
-    sentence += f"the median distance to training data is {distance}."
+    if pd.isna(leak["median_distance"]):
+        sentence += "all training data lies in other scenes."
+    else:
+        sentence += f"the median distance to training data is {counted(round(leak['median_distance']), 'pixel')}."
     if (most := arms["val_overlap"].max()) > 0:
         sentence += f" Up to {percentage(most)} of an arm's test patches overlap a validation patch."
     elif most == 0:

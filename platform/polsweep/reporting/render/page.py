@@ -20,6 +20,7 @@ from polsweep.reporting.render import conclusion, printed
 from polsweep.reporting.render import published as comparison
 from polsweep.reporting.render.exports import as_latex, as_markdown
 from polsweep.reporting.render.printed import Printed
+from polsweep.reporting.render.scenes import by_scene
 
 _PRINT_DPI, _PICTURE_DPI, _SCREEN_DPI = 300, 170, 115
 
@@ -43,6 +44,7 @@ def score_sections(results: Results, tables: dict[str, pd.DataFrame]) -> Section
             printed.ranking(results, summary),
             printed.costs(results, summary),
             *sampling.sampling_rates(results, tables["published"]),
+            *by_scene(results, tables["scenes"]),
             *printed.per_class(results, tables),
         ],
         "Effects": chain(arms.forest(results, effects), [printed.effects(results, effects)]),

@@ -19,7 +19,9 @@ def by_scene(results: Results, table: pd.DataFrame) -> list[Printed]:
         if not arms:
             continue
         cells = {
-            (row["scene"], row["arm"]): mean_and_spread({f"{metric}_mean": row["mean"], f"{metric}_std": row["std"]}, metric)
+            (row["scene"], row["arm"]): mean_and_spread(
+                {f"{metric}_mean": row["mean"], f"{metric}_std": row["std"]}, metric
+            )
             for row in own.to_dict("records")
         }
         shown = [arm.name for arm in arms[:_MOST_ARMS]]

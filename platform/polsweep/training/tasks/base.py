@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from polsweep.data.collections.images import LabelledImages
-from polsweep.data.normalization import LogAmplitude, Normalization
-from polsweep.data.sampling.patches import gather_patches, shared_tensor
-from polsweep.errors import InputError
+from polsweep.data.labelled import LabelledScene
+from polsweep.data.normalization import AnyNormalization, LogAmplitude, fit_layer, fit_normalization
+from polsweep.data.sampling.patches import HeldTensors, gather_patches, shared_tensor
 from polsweep.inference.checkpoint import save_predictor
-from polsweep.inference.predictor import Predictor
+from polsweep.inference.predictor import Predictor, TrainedLayer
 from polsweep.inference.value_range import ValueRange
 from polsweep.records.metrics import Evaluation
 from polsweep.support.storage import Place
@@ -38,8 +38,9 @@ class Task(ABC):
         if isinstance(data, LabelledImages):
             self.size = settings.data.patch_size or min(data.shape)
         else:
-            self.size, self.values = settings.data.patch_size or 1, shared_tensor(data.values).to(device)
+            self.size, self.values = settings.data.patch_size or 1, HeldTensors.of(data.values, device)
         self.train_items = self.tensor(spec.split.train)
+        layers = _trained_layers(data, spec.split.scene) if isinstance(data, LabelledScene) else ()
         self.predictor = Predictor(
             settings.used(),
             data.basis,
@@ -49,7 +50,10 @@ class Task(ABC):
             data.classes,
             self._fit_normalization(),
             settings.references.get("model"),
+            layers=tuple(layer for layer in layers if layer.name),
         )
+        if len(layers) == 1:
+            self.predictor.pair, self.predictor.value_range = layers[0].pair, layers[0].value_range
         self.model = self.predictor.model.to(device)
         self.users_loss = users_loss(settings.train, device) if "loss" in settings.references else None
 
@@ -57,10 +61,7 @@ class Task(ABC):
         """Write the model with what `predict` needs to tell whether a scene fits it."""
         if isinstance(self.data, LabelledImages):
             spread = np.unique(np.linspace(0, len(self.data) - 1, _MEASURED_PATCHES).astype(int))
-            values = np.concatenate(self.data.read(spread))
-        else:
-            values, self.predictor.pair = self.data.values, self.data.pair
-        self.predictor.value_range = ValueRange.measure(values, self.data.basis)
+            self.predictor.value_range = ValueRange.measure(np.concatenate(self.data.read(spread)), self.data.basis)
         save_predictor(self.predictor, file)
 
     def tensor(self, indices: np.ndarray) -> Tensor:
@@ -115,13 +116,24 @@ class Task(ABC):
         step = -(-len(self.train_items) * self.size**2 // _FITTED_PIXELS)
         return self.patches(self.train_items[::step]).flatten(0, 2)
 
-    def _fit_normalization(self) -> Normalization | LogAmplitude:
+    def _fit_normalization(self) -> AnyNormalization:
         settings = self.settings.data
         if settings.normalize == "log-amplitude" and settings.amplitude_range:
             return LogAmplitude(*settings.amplitude_range)
         values = self.training_values().cpu()
-        values = values[~values[:, 0].isnan()]
-        if not len(values):
-            raise InputError("The training items hold no data.")
-        is_amplitude = settings.normalize == "log-amplitude"
-        return LogAmplitude.fit(values) if is_amplitude else Normalization.fit(settings.normalize, values)
+        if isinstance(self.data, LabelledImages):
+            return fit_layer(settings.normalize, values, "")
+        names = [layer.name for layer in self.data.layers]
+        return fit_normalization(settings.normalize, values, self.data.layer_sizes, names)
+
+
+def _trained_layers(data: LabelledScene, held_out: str | None) -> tuple[TrainedLayer, ...]:
+    """Return what the checkpoint keeps of each layer. Its range of values is that of the scenes that train."""
+    scenes = [number for number, name in enumerate(data.canvas.names) if name != held_out]
+    pixels, layers = data.canvas.bounds[scenes, 2:].prod(1).tolist(), []
+    for layer in data.layers:
+        value_range = ValueRange.of_scenes([layer.levels[number] for number in scenes], pixels)
+        layers.append(
+            TrainedLayer(layer.name, layer.basis, layer.channels, layer.pair, layer.preprocessing, value_range)
+        )
+    return tuple(layers)

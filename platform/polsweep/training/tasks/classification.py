@@ -108,7 +108,7 @@ class PixelTask(ClassificationTask):
 
     def training_values(self) -> Tensor:
         # The patches around them are left out, since under a random split those hold test pixels.
-        return self.values.flatten(0, 1)[self.train_items]
+        return gather_patches(self.values, self.train_items, 1)[:, 0, 0]
 
 
 class ImageTask(ClassificationTask):

@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from polsweep.data.normalization import LogAmplitude
+from polsweep.data.normalization import in_scene_units, log_amplitude_layers
 from polsweep.models.polyphase.options import AutoencoderOptions
 from polsweep.polarimetry.coherent import cameron, krogager, pauli_amplitudes
 from polsweep.polarimetry.filters import boxcar
 from polsweep.polarimetry.h_a_alpha import h_a_alpha, zones
 from polsweep.polarimetry.legends import ZONES, CameronClass
 from polsweep.polarimetry.matrices import outer_product, power, s2_to_t3
+from polsweep.polarimetry.stacks import join_layers
 from polsweep.records.metrics import Evaluation, scores
 from polsweep.training import workers
 from polsweep.training.shifts import SHIFT_KINDS, shifted_outputs
@@ -78,24 +79,23 @@ class ReconstructionTask(Task):
 
     def _in_scene_units(self, items: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (N, size, size, C) originals and their reconstructions, both NaN where there is no data."""
-        assert isinstance(self.predictor.normalization, LogAmplitude)
         originals = self.patches(items)
-        restored = self.predictor.normalization.invert(outputs.permute(0, 2, 3, 1))
+        restored = in_scene_units(self.predictor.normalization, outputs.permute(0, 2, 3, 1))
         return originals, torch.where(originals.isnan(), originals, restored).contiguous()
 
     def _errors(self, originals: Tensor, restored: Tensor) -> dict[str, Tensor]:
         """Return the signed errors, in dB of power and in degrees, of each value that has a phase to keep."""
-        assert isinstance(self.predictor.normalization, LogAmplitude)
-        low = self.predictor.normalization.low
+        layers = log_amplitude_layers(self.predictor.normalization, originals.real)
+        low = join_layers([torch.full_like(layer, own.low) for own, layer in layers])
         kept = originals.abs() > low
-        originals, restored = originals[kept], restored[kept]
+        originals, restored, low = originals[kept], restored[kept], low[kept]
         decibels = (20 if self.data.basis == "S2" else 10) * (restored.abs().clamp(min=low) / originals.abs()).log10()
         return {"amplitude_error": decibels, "phase_error": (restored * originals.sgn().conj()).angle().rad2deg()}
 
     def _decompositions(self, values: Tensor) -> dict[str, Tensor]:
         """Return the decompositions that these channels allow, each (N, size, size, ...). Class 0 means none."""
         is_scattering, channels = self.data.basis == "S2", values.shape[-1]
-        if is_scattering and channels == 1:
+        if channels == 1 or self.data.basis in ("intensity", "stack"):
             return {}
         if not is_scattering:
             matrices = values
