@@ -25,6 +25,8 @@ SUITES = {
     "compile": "campaigns:compiling",
     "trials": "overhead:trials",
     "ddp": "overhead:ddp",
+    "memory": "memory:growth",
+    "large-scene": "memory:large_scene",
     "search": "search:search",
 }
 

@@ -1,5 +1,6 @@
 """Jobs that extend one another, each model's defaults, scaling down, and published figures."""
 
+import json
 import re
 from pathlib import Path
 from pkgutil import resolve_name
@@ -11,11 +12,13 @@ from typer.testing import CliRunner
 
 from campaigns import TINY, run_job, start_run, write_job, write_patches
 from polsweep.cli.app import app
+from polsweep.data.named.datasets import DATASETS
 from polsweep.errors import InputError
 from polsweep.job.files import shipped
 from polsweep.job.loading import load_job
 from polsweep.job.plan import Plan
 from polsweep.models.registry import MODELS
+from sites import three_dates
 
 PUBLISHED = {
     "source": "A <b>paper</b>",
@@ -117,6 +120,10 @@ def test_every_shipped_job_runs_scaled_down_on_a_miniature(tmp_path, one_ray, na
     data = ["data.simulate={height: 128, width: 128, classes: 3}"]
     if job.task == "image":
         data = [f"data.path={write_patches(tmp_path / 'patches')}", "data.patch_size=16"]
+    elif name == "smapvex16":
+        keys, _ = three_dates(tmp_path, (96, 96))
+        dates = [{"name": date, "path": keys["stack"][0]} for date in DATASETS[name].layers]
+        data = [f"data.stack={json.dumps(dates)}", f"data.labels={keys['labels']}"]
     elif job.task != "pixel":
         data = ["data.simulate={height: 96, width: 96, classes: 3, basis: S2}", "data.patch_size=16", "model.width=4"]
     scale = min(job.scale, 0.004 if job.published and job.task == "pixel" else 0.02)

@@ -48,7 +48,8 @@ def as_trained_on(predictor: Predictor, scene: Scene, corrections: Corrections, 
         except InputError as error:
             if not scene.layers:
                 raise
-            raise InputError(f"The layer '{given.name}' stands for the model's '{trained.name}'. {error}") from None
+            role = "" if given.name == trained.name else f", which stands for the model's '{trained.name}'"
+            raise InputError(f"In the layer '{given.name}'{role}: {error}") from None
     return stacked(layers)
 
 

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from polsweep.data.sampling.fields import enough_and_not_too_many, group_fields, renumbered, sizes_of
+from polsweep.data.sampling.fields import Items, enough_and_not_too_many, group_fields, members_of, renumbered, sizes_of
 from polsweep.data.sampling.fold_layout import Groups
 from polsweep.data.sampling.layouts import Layout
 from polsweep.data.sampling.splits import TEST, TRAIN, VAL, Split, SplitSettings, representative_sample, training_sample
 from polsweep.errors import InputError
 
 _TRAIN_SHARE, _LEAST_TRAIN_PIXELS, _VAL_PIXELS = 0.1, 2000, 2000
-_FOLDS_FOR_SCENES = 5
+_FOLDS_WITHIN_A_SCENE = 5
 
 
 class Folds:
@@ -43,12 +43,12 @@ class Folds:
                 f"The labels make {numbers.max() + 1} field(s) or block(s), and this split needs {needed}. "
                 "Lower split.folds, or label more places."
             )
-        self._groups = Groups.measure(items, numbers, gap)
-        # Validation groups are chosen to leave folds of fields much to train on, and a few such serve for scenes too.
-        parts = min(self._count, _FOLDS_FOR_SCENES) if settings.by == "scene" else self._count
-        self._validates = self._groups.choose_validation(parts, settings.val_fields or 0, settings.seed)
+        self._numbers = numbers
         if settings.by == "scene":
-            self._leave_each_scene_a_group()
+            self._validates = self._validation_in_each_scene(gap)
+        else:
+            self._groups = Groups.measure(items, numbers, gap)
+            self._validates = self._groups.choose_validation(self._count, settings.val_fields or 0, settings.seed)
         is_val = self._validates[numbers]
         default_val = _VAL_PIXELS / len(numbers) if layout.has_pixel_items else None
         self._val = self._sample(is_val, default_val if settings.val is None else settings.val, VAL)
@@ -60,7 +60,7 @@ class Folds:
         """Return the split that tests one `fold` of the seed's layout, or without a fold the split of a search."""
         if fold is not None and self._settings.by == "scene":
             return self._without_scene(seed, fold)
-        items, numbers = self._items, self._groups.numbers
+        items, numbers = self._items, self._numbers
         is_held, tested = self._validates[numbers], self._val[:0]
         if fold is not None:
             is_in_fold = (self._layout_of(seed) == fold)[numbers]
@@ -74,7 +74,7 @@ class Folds:
         """Return the split that tests one scene. Nothing of it trains, validates or sizes the training sample."""
         items, canvas = self._items, self._layout.canvas
         assert canvas is not None
-        is_in_scene, is_val = canvas.scene_of(items.indices) == fold - 1, self._validates[self._groups.numbers]
+        is_in_scene, is_val = canvas.scene_of(items.indices) == fold - 1, self._validates[self._numbers]
         tested = self._tested_among(is_in_scene & ~is_val)
         is_free = ~is_in_scene & ~self._layout.near(items, is_val & ~is_in_scene, self._settings.buffer or 0)
         train = self._training(is_free, sizes_of(items.labels[~is_in_scene]), seed, fold)
@@ -82,12 +82,22 @@ class Folds:
         # The fields of a scene share what makes it differ from the others, so intervals take the scene as one group.
         return Split(train, val, test, fold, canvas.names[fold - 1], np.full(len(test), fold - 1, np.int16))
 
-    def _leave_each_scene_a_group(self) -> None:
-        """Validate on nothing of a scene that would otherwise have nothing left to test."""
-        assert self._layout.canvas is not None
-        scenes = np.empty(len(self._validates), np.int16)
-        scenes[self._groups.numbers] = self._layout.canvas.scene_of(self._items.indices)
-        self._validates &= np.isin(scenes, scenes[~self._validates])
+    def _validation_in_each_scene(self, gap: int) -> np.ndarray:
+        """Return whether each group validates. Every scene gives its share, so that every fold has some."""
+        items, canvas, share = self._items, self._layout.canvas, self._settings.val_fields
+        assert canvas is not None and items.places is not None
+        validates = np.zeros(self._numbers.max() + 1, bool)
+        if not share:
+            return validates
+        for rows in members_of(canvas.scene_of(items.indices)):
+            groups = np.unique(self._numbers[rows])
+            if len(groups) > 1:
+                own = Items(items.indices[rows], items.labels[rows], items.places[rows])
+                measured = Groups.measure(own, renumbered(self._numbers[rows]), gap)
+                # The choice spares the groups that a class needs for training, which it judges by a few folds.
+                folds = min(len(groups) - 1, _FOLDS_WITHIN_A_SCENE)
+                validates[groups] = measured.choose_validation(folds, share, self._settings.seed)
+        return validates
 
     def _tested_among(self, is_in_fold: np.ndarray) -> np.ndarray:
         tested = np.flatnonzero(is_in_fold & self._is_tested)

@@ -171,8 +171,11 @@ class PixelLayout(Layout):
         """Return whether each item lies within the `buffer` of ground that the `others` cover in another scene."""
         if self._twins is None or not self._twins.size:
             return np.zeros(len(items), bool)
+        held, (ours, theirs) = self.units(others), self._twins
         # An item's index is that of its top left, from which `gap` reaches over all of it.
-        return distances(self.canvas, items, self._twins_of(self.units(others)), self.gap(buffer)) < FAR
+        is_near = distances(self.canvas, items, self._twins_of(held), self.gap(buffer)) < FAR
+        # Ground just beyond a scene's edge has no twin in it, so the distance is measured in the other scene too.
+        return is_near | self.touches(items, np.sort(ours[distances(self.canvas, theirs, held, buffer) < FAR]))
 
     def regions(self, settings: SplitSettings, mask: np.ndarray | None) -> np.ndarray | None:
         if settings.kind != "blocks":
