@@ -9,7 +9,7 @@ seeds: [0, 1, 2]
 base_name: cv-cpkan
 ablate:
   arms:
-    svm: {model.name: svm}
+    svm: {model.name: svm, data.filter: null}
     haar-cnn: {model.name: haar-cnn}
     cv-cnn-se: {model.name: cv-cnn-se}
     sdf2net: {model.name: sdf2net}

@@ -136,7 +136,14 @@ def test_a_second_driver_is_refused(copy):
 def test_an_arm_that_equals_a_beaten_finalist_is_judged_like_any_other(tmp_path):
     arms = {"slow": {"train.lr": 1e-6}, "slow again": {"train.lr": 1e-6}}
     tables, _ = run_job(tmp_path, {"seeds": [0, 1], "search.space": {"train.lr": [1e-6, 0.02]}, "ablate.arms": arms})
-    assert tables["summary"]["arm"].tolist() == ["base", "slow", "slow again", "nearest-label", "wishart"]
+    assert tables["summary"]["arm"].tolist() == [
+        "base",
+        "slow",
+        "slow again",
+        "nearest-label",
+        "wishart",
+        "random-forest",
+    ]
     assert tables["effects"]["low"].notna().all()
     assert (tables["runs"]["arm"] == "slow").sum() == 2
 

@@ -116,6 +116,7 @@ def test_a_power_made_negative_by_noise_subtraction_stays_data(scale, tmp_path):
 def test_whole_number_samples_that_agree_by_chance_stay_data(tmp_path_factory, seed, spread):
     samples = np.random.default_rng(seed).normal(0, spread, (60, 60, 2, 2)).round() @ [1, 1j]
     samples[0, :3, 0] = [32767 + 32767j, -32768 + 5j, 9999 + 7j]
+    samples[0, :3, 1] = 5000 - 1000j  # Beside nothing at all, a saturated sample would rightly pass for a fill.
     folder = tmp_path_factory.mktemp("scene")
     s2 = read_scene(m.npy(folder / "a.npy", samples), ["VV", "VH"])
     c2 = read_scene(m.npy(folder / "C2.npy", m.outer(samples[..., 0], samples[..., 1])))

@@ -231,7 +231,13 @@ def test_campaigns_are_compared_on_shared_seeds(tmp_path):
         run_job(tmp_path / name, {"name": name, "seeds": [0, 1, 2], "train.lr": lr})
     tables = write_report(side_by_side([tmp_path / "good/out", tmp_path / "bad/out"]), tmp_path / "both")
     means = tables["summary"].set_index("arm")["test_oa_mean"]
-    assert list(means.index) == ["good: base", "good: nearest-label", "good: wishart", "bad: base"]
+    assert list(means.index) == [
+        "good: base",
+        "good: nearest-label",
+        "good: wishart",
+        "good: random-forest",
+        "bad: base",
+    ]
     assert tables["effects"]["effect"].iloc[-1] == pytest.approx(means["bad: base"] - means["good: base"])
     assert "good vs bad" in (tmp_path / "both/index.html").read_text()
 

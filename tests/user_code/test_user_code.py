@@ -158,7 +158,12 @@ def test_a_loss_of_the_users_equals_ours(home):
 @pytest.mark.parametrize(("task", "target"), [("image", "class"), ("segmentation", "mask"), ("reconstruction", "")])
 def test_a_dataset_serves_each_task(home, task, target):
     data = {"dataset": "tiles.py:Tiles", "options": {"target": target}, "patch_size": 8}
-    job = {"task": task, "data": data, "model": {"width": 4, "depth": 1, "sampling": "aps", "domain": "real"}}
+    job = {
+        "task": task,
+        "data": data,
+        "split": {"kind": "blocks"},
+        "model": {"width": 4, "depth": 1, "sampling": "aps", "domain": "real"},
+    }
     job |= {
         "train": {"epochs": 12, "batch_size": 6, "lr": 0.02},
         "ablate": {"arms": {"faint": {"data.options.gain": 0}}},

@@ -100,7 +100,7 @@ def test_an_mlflow_outage_stops_nothing_and_is_caught_up_without_twins(tmp_path)
         run_job(tmp_path, mlflow=True)
     assert calls and "secret" not in str(warning.value)
     before = pd.read_parquet(tmp_path / "out/report/runs.parquet")
-    assert before["status"].tolist() == ["finished"] * 3
+    assert before["status"].tolist() == ["finished"] * 4
     assert run_job(tmp_path, mlflow=True)[1] == []
     assert_mlflow_agrees(tmp_path / "out")
 
