@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -164,13 +165,15 @@ def load_labelled_scene(
     channels = len(scenes[0].channels)
     check_fits_in_memory(canvas, HeldValues.bytes_for(is_held, channels), count_labelled(labels))
     values = HeldValues.empty(canvas, is_held, channels)
-    picture, levels = scan(scenes, values, labels, needs_every_layer=not with_labels)
+    with _bounded_cache(scenes):
+        picture, levels = scan(scenes, values, labels, needs_every_layer=not with_labels)
 
     if with_labels:
         classes = drop_absent_classes(labels, classes)
     _check_usable(source, canvas, labels, classes if with_labels else None)
     fields, twins = _fields_of(labels, drawn), find_twins(opened, canvas, labels)
-    digest = scenes_digest(opened, canvas, labels, classes, fields, twins)
+    with _bounded_cache(scenes):
+        digest = scenes_digest(opened, canvas, labels, classes, fields, twins)
     layers = []
     for index, (layer, steps) in enumerate(zip(scenes[0].each_layer, opened[0].steps, strict=True)):
         pair = next(filter(None, (scene.each_layer[index].pair for scene in scenes)), None)
@@ -186,6 +189,15 @@ def drop_absent_classes(labels: np.ndarray, classes: tuple[LabelClass, ...]) -> 
     renumbered[present] = np.arange(len(present))
     relabel(labels, renumbered)
     return tuple(classes[index] for index in present)
+
+
+def _bounded_cache(scenes: list[Scene]) -> AbstractContextManager[object]:
+    """Return a context in which GDAL keeps little of what it reads. Other formats need not load it."""
+    if not any("GeoTIFF" in scene.format for scene in scenes):
+        return nullcontext()
+    from polsweep.data.readers.geotiff import bounded_cache
+
+    return bounded_cache()
 
 
 def _as_trained_on(opened: list[OpenedSource], scattering: bool) -> list[Scene]:

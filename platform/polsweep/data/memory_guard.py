@@ -6,7 +6,7 @@ from polsweep.support.memory import memory_limit
 
 # The rest is for the processes themselves, their models and the system.
 _SHARE = 0.5
-_BYTES_FOR_READING_LABELS, _BYTES_OF_A_LABEL = 9, 2
+_BYTES_FOR_READING_LABELS, _BYTES_OF_A_LABEL = 10, 2
 _BYTES_OF_A_LABELLED_PIXEL = 45
 
 
