@@ -6,7 +6,8 @@ from typing import Any
 from polsweep.config.settings import RunSettings
 from polsweep.data.collections.images import LabelledImages
 from polsweep.data.labelled import LabelledScene
-from polsweep.data.sampling.layouts import Geography, ImageLayout, Layout, MaskedImageLayout, PixelLayout, TileLayout
+from polsweep.data.sampling.image_layouts import ImageLayout, MaskedImageLayout
+from polsweep.data.sampling.layouts import Geography, Layout, PixelLayout, TileLayout
 from polsweep.data.sampling.splits import Split
 from polsweep.records.run_folder import RunFolder
 from polsweep.user_code.sources import Sources

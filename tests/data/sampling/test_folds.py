@@ -9,7 +9,8 @@ from campaigns import write_patches
 from polsweep.data.collections.images import load_images
 from polsweep.data.labelled import load_labelled_scene
 from polsweep.data.sampling.folds import Folds
-from polsweep.data.sampling.layouts import ImageLayout, PixelLayout, TileLayout
+from polsweep.data.sampling.image_layouts import ImageLayout
+from polsweep.data.sampling.layouts import PixelLayout, TileLayout
 from polsweep.data.sampling.splits import SplitSettings
 from polsweep.data.source import SceneSource
 from polsweep.errors import InputError

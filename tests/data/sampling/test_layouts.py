@@ -6,7 +6,8 @@ import pytest
 
 from campaigns import write_patches
 from polsweep.data.collections.images import load_images
-from polsweep.data.sampling.layouts import ImageLayout, PixelLayout, TileLayout
+from polsweep.data.sampling.image_layouts import ImageLayout
+from polsweep.data.sampling.layouts import PixelLayout, TileLayout
 from polsweep.data.sampling.splits import SplitSettings
 from polsweep.data.source import SceneSource
 

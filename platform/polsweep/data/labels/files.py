@@ -1,5 +1,6 @@
 """Reads label maps: .mat, .npy, GeoTIFF, ENVI, and grey, palette or RGB images."""
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -50,7 +51,12 @@ def read_label_map(file: Path, variable: str | None = None, needed_part: NeededP
 def _read_image(file: Path) -> LabelMap:
     from PIL import Image
 
-    with reading(file, "a label image"), Image.open(file, formats=sorted(set(_IMAGE_FORMATS.values()))) as image:
+    with (
+        reading(file, "a label image"),
+        # Pillow warns from half its limit on, which the labels of a real scene reach.
+        warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+        Image.open(file, formats=sorted(set(_IMAGE_FORMATS.values()))) as image,
+    ):
         place = _place_beside(file, str(image.format))
         if image.mode == "P":
             colours = np.reshape(image.getpalette() or [], (-1, 3))

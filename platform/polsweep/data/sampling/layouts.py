@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from polsweep.data.canvas import SCENE_SPACING, Canvas
-from polsweep.data.collections.images import LabelledImages
 from polsweep.data.labels.fields import labelled_pixels, strips
 from polsweep.data.preprocessing import blocks_of
 from polsweep.data.sampling import splits
@@ -18,7 +17,6 @@ from polsweep.data.sampling.splits import TEST, TILE_REGIONS, TRAIN, VAL, Split,
 from polsweep.errors import InputError
 
 _BLOCKS_ACROSS, _CELLS_ACROSS = 12, 6
-_PATCHES_ACROSS_A_BLOCK, _RUNS_PER_SCENE = 4, 12
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,8 @@ class Geography:
     scenes: np.ndarray | None = None
 
 
-def _commonest(labels: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+def commonest(labels: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """Return the commonest class along some axes, or -1 where there is no label."""
     counts = np.stack([(labels == label).sum(axes) for label in range(max(labels.max(), 0) + 1)])
     return np.where(counts.any(0), counts.argmax(0), -1)
 
@@ -235,7 +234,7 @@ class PixelLayout(Layout):
         return _BLOCKS_ACROSS * round(np.sqrt(self.canvas.area) / _BLOCKS_ACROSS)
 
 
-class _Tiles(Layout):
+class Tiles(Layout):
     """Items that each cover many pixels of `_pixel_labels`."""
 
     has_pixel_items = False
@@ -258,7 +257,7 @@ class _Tiles(Layout):
         return contains(marked, self._pixels(items)).max(1, initial=False)
 
 
-class TileLayout(_Tiles, PixelLayout):
+class TileLayout(Tiles, PixelLayout):
     """Tiles lie side by side from each scene's top left; a remainder is dropped. Their commonest class stratifies them.
 
     Regions are maps on a canvas of their own, on which each tile is one pixel.
@@ -275,7 +274,7 @@ class TileLayout(_Tiles, PixelLayout):
         super().__init__(labels, fields, canvas, twins)
         self.size, self._pixel_labels = size, labels
         self._grid = Canvas.of((self.canvas.bounds[:, 2:] // size).tolist(), self.canvas.names)
-        self._commonest = self._by_tile(labels, lambda tiles: _commonest(tiles, (1, 3)), fill=-1)
+        self._commonest = self._by_tile(labels, lambda tiles: commonest(tiles, (1, 3)), fill=-1)
         if np.count_nonzero(self._commonest >= 0) < 3:
             raise InputError(f"The scene has fewer than three usable tiles of {size} pixels. Lower data.patch_size.")
         for window, name in zip(self._grid.windows, self._grid.names, strict=True):
@@ -326,83 +325,3 @@ class TileLayout(_Tiles, PixelLayout):
 
     def _pixels(self, items: np.ndarray) -> np.ndarray:
         return items[:, None] + (np.arange(self.size)[:, None] * self.labels.shape[1] + np.arange(self.size)).ravel()
-
-
-class ImageLayout(Layout):
-    """Patches are grouped by their place in their scene or, where that is unknown, in runs of consecutive ones."""
-
-    def __init__(self, images: LabelledImages) -> None:
-        self.labels, self._side = images.labels, max(images.shape)
-        self._scenes = np.unique(images.scenes, return_inverse=True)[1]
-        # A third coordinate keeps patches of different scenes far apart.
-        self._places = None if images.positions is None else np.column_stack([images.positions, FAR * self._scenes])
-
-    def items(self) -> Items:
-        indices = np.flatnonzero(self.labels >= 0)
-        return Items(indices, self.labels[indices], None if self._places is None else self._places[indices])
-
-    def gap(self, buffer: int) -> int:
-        return self._side - 1 + buffer
-
-    def block_keys(self, items: Items, size: int | None, gap: int) -> np.ndarray:
-        return self._blocks(size)[items.indices]
-
-    def regions(self, settings: SplitSettings, mask: np.ndarray | None) -> np.ndarray | None:
-        if settings.kind == "random":
-            return None
-        blocks, labels = self._blocks(settings.block_size), self.labels.clip(min=0)
-        regions = splits.assign_blocks(blocks, labels, np.ones(len(blocks), bool), settings.seed, TILE_REGIONS)
-        for kept, dropped in [(TRAIN, VAL), (TRAIN, TEST), (VAL, TEST)] if self._places is not None else []:
-            regions[(regions == dropped) & (self._distances(regions == kept) < self._side + (settings.buffer or 0))] = 0
-        return regions
-
-    def draw(self, regions: np.ndarray | None, settings: SplitSettings, seed: int) -> Split:
-        return splits.tile_split(self.labels, regions, settings, seed)
-
-    def geography(self, split: Split) -> Geography:
-        cells = self._blocks(None)[split.test] if split.test_groups is None else split.test_groups
-        if self._places is None or not len(cells):
-            return Geography(cells)
-        to_val = self._distances(split.val)[split.test] if len(split.val) else None
-        return Geography(cells, self._distances(split.train)[split.test], to_val)
-
-    def _blocks(self, size: int | None) -> np.ndarray:
-        if self._places is not None:
-            keys = self._places // (size or _PATCHES_ACROSS_A_BLOCK * self._side)
-        else:
-            groups = self._groups()
-            order = np.argsort(groups, kind="stable")
-            place = np.empty(len(groups), np.int64)
-            place[order] = np.arange(len(groups)) - np.searchsorted(groups[order], groups[order])
-            keys = np.column_stack([groups, place * _RUNS_PER_SCENE // np.bincount(groups)[groups]])
-        return np.unique(keys, axis=0, return_inverse=True)[1].ravel()
-
-    def _groups(self) -> np.ndarray:
-        return self._scenes * (self.labels.max() + 2) + self.labels.astype(np.int64) + 1  # Unlabelled is -1.
-
-    def _distances(self, targets: np.ndarray) -> np.ndarray:
-        from scipy.spatial import KDTree
-
-        assert self._places is not None
-        return KDTree(self._places[targets]).query(self._places, p=np.inf)[0].clip(max=FAR).astype(np.int16)
-
-
-class MaskedImageLayout(_Tiles, ImageLayout):
-    """Patches with a label for each pixel. The pixels of their centres, of side `size`, are the units."""
-
-    def __init__(self, images: LabelledImages, size: int) -> None:
-        super().__init__(images)
-        self._pixel_labels, self._centre = images.labels, images.centre(size)
-        self.labels = _commonest(images.labels.reshape(len(images), -1)[:, self._centre.ravel()], (1,))
-
-    def geography(self, split: Split) -> Geography:
-        if (cells := self._cells_of_groups(split)) is None:
-            cells = self._blocks(None)[self.units(split.test) // self._pixel_labels[0].size]
-        return Geography(cells)
-
-    def _pixels(self, items: np.ndarray) -> np.ndarray:
-        return items[:, None] * self._pixel_labels[0].size + self._centre.ravel()
-
-    def _groups(self) -> np.ndarray:
-        # Consecutive tiles are neighbours whatever their classes.
-        return self._scenes
