@@ -1,13 +1,18 @@
 """From polarimetric matrices to network inputs, with statistics of training pixels only."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from polsweep.errors import InputError
 from polsweep.polarimetry.log_features import POWER_FLOOR, diagonal_channels, log_features
+from polsweep.polarimetry.stacks import join_layers, split_layers
+
+_PIXELS_AT_ONCE = 2**16
 
 
 @dataclass(frozen=True)
@@ -43,9 +48,13 @@ class Normalization:
         if kind == "log":
             powers = matrices[:, : diagonal_channels(matrices.shape[1])].real
             floor = POWER_FLOOR * float(powers[powers > 0].median().nan_to_num(1.0))
-            matrices = log_features(matrices, floor)
-        precise = matrices.to(torch.complex128)
-        mean, std = precise.mean(0), precise.std(0, correction=0)
+
+        def batches() -> Iterator[Tensor]:
+            for batch in matrices.split(_PIXELS_AT_ONCE):
+                yield (batch if floor is None else log_features(batch, floor)).to(torch.complex128)
+
+        mean = torch.stack([batch.sum(0) for batch in batches()]).sum(0) / len(matrices)
+        std = (torch.stack([(batch - mean).abs().square().sum(0) for batch in batches()]).sum(0) / len(matrices)).sqrt()
         # A constant channel, such as T13 of a reflection-symmetric model, has nothing to scale.
         return cls(floor, mean.to(torch.complex64), torch.where(std > 1e-7 * mean.abs(), std, 1).float())
 
@@ -81,3 +90,52 @@ class LogAmplitude:
     def invert(self, inputs: Tensor) -> Tensor:
         """Return values in the scene's units. A modulus above 1 stands for `high`."""
         return inputs.sgn() * self.low * (self.high / self.low) ** inputs.abs().clamp(max=1)
+
+
+@dataclass(frozen=True)
+class StackNormalization:
+    """This normalisation gives each layer of a stack its own. `sizes` are the layers' numbers of channels."""
+
+    sizes: tuple[int, ...]
+    layers: tuple[Normalization | LogAmplitude, ...]
+
+    def __call__(self, stack: Tensor) -> Tensor:
+        """Return network inputs of the same shape. A layer without data becomes 0, and the others stay as they are."""
+        pairs = zip(self.layers, split_layers(stack, self.sizes), strict=True)
+        return join_layers([normalization(layer) for normalization, layer in pairs])
+
+
+AnyNormalization = Normalization | LogAmplitude | StackNormalization
+
+
+def fit_normalization(kind: str, values: Tensor, sizes: Sequence[int], names: Sequence[str]) -> AnyNormalization:
+    """Return the normalisation of a `kind` for complex64 (pixels, C) training values, whose no-data is NaN.
+
+    `sizes` and `names` are those of the layers, of which any scene but a stack has one.
+    """
+    layers = [fit_layer(kind, layer, name) for layer, name in zip(split_layers(values, sizes), names, strict=True)]
+    return layers[0] if len(layers) == 1 else StackNormalization(tuple(sizes), tuple(layers))
+
+
+def fit_layer(kind: str, values: Tensor, name: str) -> Normalization | LogAmplitude:
+    """Return the normalisation of one layer's complex64 (pixels, n) training values, whose no-data is NaN."""
+    if (is_missing := values[:, 0].isnan()).any():
+        values = values[~is_missing]
+    if not len(values):
+        advice = f" in the layer '{name}'. Leave it out of data.layers" if name else ""
+        raise InputError(f"The training items hold no data{advice}.")
+    return LogAmplitude.fit(values) if kind == "log-amplitude" else Normalization.fit(kind, values)
+
+
+def log_amplitude_layers(normalization: AnyNormalization, values: Tensor) -> list[tuple[LogAmplitude, Tensor]]:
+    """Return each layer of complex (..., C) values with its own part of a normalisation of log amplitudes."""
+    if isinstance(normalization, StackNormalization):
+        pairs = zip(normalization.layers, split_layers(values, normalization.sizes), strict=True)
+        return [pair for own, layer in pairs for pair in log_amplitude_layers(own, layer)]
+    assert isinstance(normalization, LogAmplitude)
+    return [(normalization, values)]
+
+
+def in_scene_units(normalization: AnyNormalization, inputs: Tensor) -> Tensor:
+    """Undo a normalisation of log amplitudes, on complex (..., C) values."""
+    return join_layers([own.invert(layer) for own, layer in log_amplitude_layers(normalization, inputs)])
