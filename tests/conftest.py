@@ -78,3 +78,23 @@ def polsweep(tmp_path, monkeypatch):
         return result.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def farm_campaign(tmp_path_factory):
+    """A finished campaign of two seeds and three folds, and its farm. Tests leave it as it is."""
+    import farms
+    from campaigns import run_job
+
+    folder = tmp_path_factory.mktemp("farm")
+    home = farms.farm(folder)
+    run_job(folder, {"data": home.data}, farms.JOB)
+    return folder / "out", home
+
+
+@pytest.fixture(scope="session")
+def other_farm(tmp_path_factory):
+    """A farm far from `farm_campaign`'s, which also has water."""
+    import farms
+
+    return farms.farm(tmp_path_factory.mktemp("other"), (6, 6), seed=1, covers=farms.COVERS, corner=(0, 900))

@@ -10,9 +10,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
+import torch
 
-from campaigns import assert_mlflow_agrees, run_job
+from campaigns import assert_mlflow_agrees, run_job, start_run
+from exported import assert_export_equals_predict
 from polsweep.errors import InputError
+from polsweep.inference.checkpoint import load_predictor
 from polsweep.records.results import Results
 from polsweep.reporting.analysis.tables import build_tables
 from polsweep.reporting.render.conclusion import cautions
@@ -72,6 +75,37 @@ def test_its_model_draws_the_same_map(polsweep, released, name):
         else:
             assert np.mean(ours.read(1) == theirs.read(1)) > 0.99
             assert np.abs(ours.read(2).astype(int) - theirs.read(2)).max() <= 1
+
+
+def test_its_campaign_maps_and_is_scored_and_says_what_it_lacks(polsweep, released):
+    folder = released / "search"
+    assert "not calibrated" in polsweep("predict", folder / "out", "scene_s2.npy", "--out", "map.tif")
+    with rasterio.open("map.tif") as raster:
+        assert (raster.count, raster.tags()["CALIBRATED"]) == (2, "no")
+    found = json.loads(polsweep("evaluate", folder / "out", folder / "job.yaml", "--json"))
+    assert found["oa"] > 60 and found["unfamiliar"] is found["overlap"] is None
+    assert "lie in the model's training scene" in found["notes"][0]
+    alone = shutil.copy(base_run(folder) / "model.pt", released)
+    assert "may include pixels that trained it" in polsweep("evaluate", alone, folder / "job.yaml")
+    with pytest.raises(InputError, match="Run the campaign's job again"):
+        polsweep("predict", folder / "out", "scene_s2.npy", "--arm", "wishart", "--out", "map.tif")
+
+
+def test_its_campaign_is_exported(polsweep, released):
+    campaign, scene = released / "search/out", released / "scene_s2.npy"
+    assert "not calibrated" in polsweep("export", campaign, "--out", "model.onnx")
+    assert_export_equals_predict(campaign, scene, released)
+
+
+def test_its_campaign_starts_a_run_on_another_scene_but_not_on_its_own(released):
+    job = json.loads((released / "search/job.yaml").read_text())
+    start = {"data": job["data"], "model": job["model"], "split.kind": "random", "train.epochs": 1}
+    start["train.start_from"] = str(released / "search/out")
+    with pytest.raises(InputError, match="does not say which part of this data trained it"):
+        start_run(released, start | {"data.crop": {"rows": [3, 40]}})
+    run = start_run(released, start | {"data.simulate.seed": 1})
+    assert torch.equal(run.model.head.weight, load_predictor(base_run(released / "search")).model.head.weight)
+    assert run.finish().status == "finished"
 
 
 @pytest.mark.parametrize("name", ["search", "subsampled", "reconstruction"])

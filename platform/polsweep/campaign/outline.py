@@ -1,6 +1,7 @@
 """A campaign's plan in lines for a person, as `polsweep run` prints it first."""
 
 from polsweep.campaign.runner import Campaign
+from polsweep.campaign.starts import start_lines
 from polsweep.campaign.survey import leakage
 from polsweep.data.labelled import LabelledScene
 from polsweep.records.manifest import BASE, MAIN
@@ -25,6 +26,7 @@ def outline(campaign: Campaign) -> list[str]:
     lines.append(f"Model    {model}, seeds {list(plan.seeds)}")
     if job.compare.precision:
         lines[-1] += f", and up to {plan.most_seeds} in all until the intervals are within ±{job.compare.precision:g}"
+    lines += start_lines(campaign.specs[MAIN, BASE][0])
     for arm, search in plan.searches.items():
         whose = f"{arm or job.base_under(MAIN)}: " if plan.tunes_each_arm else ""
         lines.append(

@@ -17,6 +17,7 @@ from polsweep.campaign.lock import exclusive
 from polsweep.campaign.progress import Progress
 from polsweep.campaign.scheduler import Scheduler
 from polsweep.campaign.specs import SpecFactory
+from polsweep.campaign.starts import check_starts
 from polsweep.errors import InputError, without_credentials
 from polsweep.job.plan import Plan
 from polsweep.job.search_plan import SearchPlan
@@ -80,6 +81,7 @@ class Campaign:
             for protocol in plan.protocols
             for arm in [None, *plan.arms, *plan.controls(protocol)]
         }
+        check_starts([*trials, *(specs[0] for specs in self.specs.values())])
         _try_users_code([*trials, *(specs[0] for specs in self.specs.values())])
 
     def _check_search(self, search: SearchPlan) -> list[RunSpec]:

@@ -197,7 +197,7 @@ def _name(plan: Plan, search: SearchPlan, start: RunSpec) -> str:
     assert job.search is not None
     # A run's name leaves out keys that only some trials use, so the whole sections count too, and all code.
     sections = job.model_dump(mode="json", include={"defaults": True, "data": {"amplitude_range"}})
-    sections |= {"model": job.named_model_keys(), "train": named_keys(job.train)}
+    sections |= {"model": job.named_model_keys(), "train": named_keys(job.train, exclude={"start_from"})}
     if search.arm is not None:
         sections["arm"] = plan.arms[search.arm]
     settings = named_keys(job.search, exclude={"trials", "finalists", "metric", "each_arm"})

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from polsweep.campaign.survey import scene_maps, survey
+from polsweep.campaign.starts import Starts
+from polsweep.campaign.survey import grounds_of, scene_maps, survey
 from polsweep.config.naming import fingerprint
 from polsweep.config.settings import RunSettings
 from polsweep.data.canvas import BLOCK
@@ -44,6 +45,7 @@ class SpecFactory:
         self._runs, self._workers, self._margin = campaign / "runs", workers, margin
         self._made: dict[tuple[Any, ...], Any] = {}
         self._steering: list[RunSpec] = []
+        self._starts = Starts(campaign)
         self._bytes = 0
 
     def withhold_from_tests(self, trial: RunSpec) -> None:
@@ -67,7 +69,11 @@ class SpecFactory:
         split, geography, withheld = self._once(key, self._draw, settings, regions, steering)
 
         sources = {reference: sources_of(reference) for reference in settings.references.values()}
-        checksums = {"scene": data.digest, "mask": mask, "withheld": withheld}
+        start = self._starts.choose(settings, data, layout, split, test)
+        grounds = (
+            self._once(("grounds", _ground_of(settings)), grounds_of, settings, data) if test and data.classes else ()
+        )
+        checksums = {"scene": data.digest, "mask": mask, "withheld": withheld, "start": start and start.digest}
         checksums |= {f"{role} code": sources[name].digest for role, name in settings.references.items()}
         identity = {
             "settings": settings.used(),
@@ -79,7 +85,7 @@ class SpecFactory:
         if (versions := settings.versions(test, True)) != identity["versions"] and len(folder.workers()) > 1:
             identity["versions"] = versions
             folder = RunFolder(self._runs / fingerprint(identity))
-        return RunSpec(settings, folder, data, split, geography, test, identity=identity, sources=sources)
+        return RunSpec(settings, folder, data, split, geography, test, None, identity, sources, grounds, start)
 
     def layout(self, settings: RunSettings) -> Layout:
         data = self._data(settings)

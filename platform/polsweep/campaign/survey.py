@@ -7,9 +7,11 @@ import numpy as np
 from polsweep.config.settings import RunSettings
 from polsweep.data.labelled import LabelledScene
 from polsweep.data.labels.fields import count_labelled, strips
+from polsweep.data.opening import open_source
 from polsweep.data.sampling.distances import FAR, contains
 from polsweep.data.sampling.layouts import Layout
-from polsweep.training.spec import RunSpec
+from polsweep.inference.experience.footprints import Ground
+from polsweep.training.spec import Data, RunSpec
 
 
 def survey(spec: RunSpec, layout: Layout) -> dict[str, Any]:
@@ -27,6 +29,17 @@ def survey(spec: RunSpec, layout: Layout) -> dict[str, Any]:
     if isinstance(data, LabelledScene) and any(data.canvas.names):
         facts["scenes"] = list(data.canvas.names)
     return facts | {"cut_classes": [data.classes[index].name for index in spec.split.cut_classes]}
+
+
+def grounds_of(settings: RunSettings, data: Data) -> tuple[Ground, ...]:
+    """Return what a checkpoint keeps to recognise each of the scenes. A collection has none."""
+    if not isinstance(data, LabelledScene):
+        return ()
+    sources = settings.data.source().model_copy(update={"layers": None}).each_scene().values()
+    return tuple(
+        Ground.of(open_source(source).scene, source.multilook, data.labels[window], len(sources))
+        for source, window in zip(sources, data.canvas.windows, strict=True)
+    )
 
 
 def leakage(settings: RunSettings, spec: RunSpec) -> dict[str, float]:

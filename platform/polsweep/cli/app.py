@@ -4,13 +4,14 @@ import sys
 
 import typer
 
-from polsweep.cli import campaigns, scenes
+from polsweep.cli import campaigns, models, scenes
 from polsweep.errors import InputError, without_credentials
 from polsweep.support.threads import limit_spinning
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.add_typer(campaigns.commands)
 app.add_typer(scenes.commands)
+app.add_typer(models.commands)
 
 
 @app.callback()

@@ -3,13 +3,13 @@
 import os
 import re
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from polsweep.errors import InputError, suggest
+from polsweep.errors import InputError
 
 if TYPE_CHECKING:
     from polsweep.data.scene import Window
@@ -51,17 +51,17 @@ def source(context: typer.Context, **more: Any) -> "SceneSource":
     """Return the command's SCENE, with each of its options that is named like a key of a job's `data:` section."""
     from pydantic import ValidationError
 
-    from polsweep.data.source import VECTOR_KEYS, SceneSource
+    from polsweep.data.source import SceneSource
+    from polsweep.job.scene_argument import source_of
 
     parsers = {"crop": _parse_crop, "multilook": _parse_multilook, "unlabelled": _parse_unlabelled}
     given = {
         key: value for key, value in context.params.items() if key in SceneSource.model_fields and value is not None
     }
     keys = {key: parsers[key](value) if key in parsers else value for key, value in given.items()} | more
-    if "labels" in keys:
-        keys = dict.fromkeys(VECTOR_KEYS) | keys  # A job's own describe another file.
     try:
-        return SceneSource.model_validate(_scene_keys(context.params) | keys)
+        params = context.params
+        return source_of(params["scene"], keys, params.get("as_stack", False), params.get("scene_name"))
     except ValidationError as error:
         problem = error.errors()[0]
         key = str(next((part for part in reversed(problem["loc"]) if part in ("window", "looks", *keys)), ""))
@@ -117,32 +117,6 @@ def progress(tiles: list["Window"]) -> Iterable["Window"]:
     from rich.progress import track
 
     return track(tiles, "Tiles", console=Console(stderr=True), transient=True)
-
-
-def _scene_keys(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the keys that SCENE stands for. A path that exists comes first, then a data set, then a shipped job."""
-    from polsweep.data.named.datasets import DATASETS
-    from polsweep.job.files import shipped
-
-    scene, *others = given["scene"]
-    path, chosen = Path(scene), given.get("scene_name")
-    keys: dict[str, Any] = {"path": scene}
-    if others or given.get("as_stack"):
-        keys = {"stack": [scene, *others]}
-    elif not path.exists() and scene.lower().replace("_", "-") in DATASETS:
-        keys = {"name": scene}
-    elif path.suffix.lower() in (".yaml", ".yml") or (not path.exists() and scene in shipped("jobs")):
-        from polsweep.job.loading import load_job
-
-        of_job = load_job(scene).data.source()
-        if of_job.scenes and chosen is not None:
-            if chosen not in of_job.scenes:
-                raise InputError(f"The job has no scene '{chosen}'. {suggest(chosen, of_job.scenes)}")
-            return of_job.each_scene()[chosen].model_dump()
-        keys = of_job.model_dump()
-    if chosen is not None:
-        raise InputError("--scene chooses among a job's data.scenes, and there are none here. Remove it.")
-    return keys
 
 
 def _parse_crop(text: str) -> dict[str, Any]:

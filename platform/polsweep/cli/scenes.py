@@ -1,4 +1,4 @@
-"""The commands that work on scenes: inspect, init, decompose, predict and fetch."""
+"""The commands that work on scenes: inspect, init, decompose and fetch."""
 
 import json
 from pathlib import Path
@@ -122,46 +122,6 @@ def decompose(
         options.progress,
     )
     typer.echo(f"Wrote {out} and {picture}" + (f", after a {window} × {window} {kind} filter." if window > 1 else "."))
-
-
-@commands.command()
-def predict(
-    context: typer.Context,
-    run: Annotated[str, typer.Argument(help="A run's folder (CAMPAIGN/runs/RUN_ID), or its model file.")],
-    scene: options.Scene,
-    out: options.Out,
-    bands: options.Bands = None,
-    variable: options.Variable = None,
-    units: options.Units = None,
-    as_stack: options.Stack = False,
-    layers: options.Layers = None,
-    scene_name: options.SceneName = None,
-    crop: options.Crop = None,
-    mask: options.Mask = None,
-    dual_pol: options.DualPol = None,
-    gain: Annotated[float, typer.Option(help="Multiply the scene's powers, to calibrate it like the run's.")] = 1.0,
-    swap_channels: Annotated[
-        bool, typer.Option("--swap-channels", help="The scene stores its two polarisations in the other order.")
-    ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Map a scene whose values are unlike the run's.")] = False,
-    device: options.Device = "auto",
-    model: Annotated[str | None, typer.Option(metavar="FILE.py:NAME", help="The code of a model of your own.")] = None,
-) -> None:
-    """Write a trained model's class map and confidence, or its reconstruction, as a GeoTIFF and a PNG."""
-    from polsweep.data.opening import open_source
-
-    source = options.source(context)
-    opened = open_source(source)
-    from polsweep.inference.adaptation import Corrections
-    from polsweep.inference.checkpoint import load_predictor
-    from polsweep.inference.prediction import predict_map
-    from polsweep.support.storage import place_of
-    from polsweep.user_code import anchored
-
-    predictor = load_predictor(place_of(run), model and anchored(model, Path.cwd()))
-    corrections = Corrections(source.dual_pol, gain, swap_channels, force)
-    picture = predict_map(predictor, opened.scene, out, options.prepare_device(device), corrections, options.progress)
-    typer.echo(f"Wrote {out} and {picture}.")
 
 
 @commands.command()

@@ -100,6 +100,8 @@ class TrainSettings(Section):
     class_weights: Literal["none", "balanced"] = "none"
     temperature: Temperature = Temperature()
     keep: Literal["best", "lowest-loss", "last"] = "best"
+    start_from: Annotated[str | None, ADDED] = Field(None, min_length=1)
+    start_on_same_ground: Annotated[bool, ADDED] = False
 
     @model_validator(mode="after")
     def _check_warmup(self) -> Self:
@@ -227,6 +229,8 @@ class Recipe(Section):
                 raise ValueError(f"{key} cannot be {value} for the {self.task} task. {suggest(value, allowed)}")
         if self.split.by == "scene" and len(self.data.scenes or ()) < 2:
             raise ValueError("'split.by: scene' leaves one scene out at a time, so data.scenes must name two or more.")
+        if self.train.start_from and self.model_entry.is_fitted:
+            raise ValueError(f"{self.model['name']} is fitted afresh each time. Set train.start_from to null.")
         if self.data.patch_size is not None:
             self.model_options.check_patch_size(self.data.patch_size)
         elif self.has_scene:
@@ -407,6 +411,9 @@ class RunSettings(Recipe):
             "class_weights": self.task != "reconstruction",
             "flips": self.task == "pixel",
             "temperature": self.model_options.uses_temperature,
+            # The weights that these lead to enter a run's name instead.
+            "start_from": False,
+            "start_on_same_ground": False,
         }
         values = named_keys(train, exclude_none=True) | {
             "temperature": train.temperature.used(),

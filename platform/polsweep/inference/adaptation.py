@@ -1,6 +1,7 @@
 """Bringing a scene into the form that a model was trained on, and refusing one that cannot be."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import cast
 
@@ -12,7 +13,7 @@ from polsweep.data.scene import Scene
 from polsweep.data.source import MAX_LAYERS, Preprocessing
 from polsweep.data.stacking import stacked
 from polsweep.errors import InputError
-from polsweep.inference.predictor import Predictor, TrainedLayer
+from polsweep.inference.predictor import TrainedLayer
 from polsweep.inference.value_range import sampled_levels
 from polsweep.polarimetry.bases import CHANNELS, CO_POLAR_FIRST, Basis, DualPol, channels_by_layer
 from polsweep.support.phrases import counted
@@ -39,10 +40,12 @@ class Corrections:
             raise InputError(f"--gain multiplies the powers, so it is a positive number such as 1e-4, not {self.gain}.")
 
 
-def as_trained_on(predictor: Predictor, scene: Scene, corrections: Corrections, device: str = "cpu") -> Scene:
+def as_trained_on(
+    of_model: Sequence[TrainedLayer], scene: Scene, corrections: Corrections, device: str = "cpu"
+) -> Scene:
     """Return the scene with the model's layers, channels and preprocessing."""
     layers = []
-    for trained, given in zip(predictor.each_layer, _matching_layers(predictor, scene), strict=True):
+    for trained, given in zip(of_model, _matching_layers(of_model, scene), strict=True):
         try:
             layers.append(replace(_adapted(trained, given, corrections, device), name=trained.name))
         except InputError as error:
@@ -53,9 +56,8 @@ def as_trained_on(predictor: Predictor, scene: Scene, corrections: Corrections, 
     return stacked(layers)
 
 
-def scene_of_array(predictor: Predictor, values: np.ndarray) -> Scene:
+def scene_of_array(layers: Sequence[TrainedLayer], values: np.ndarray) -> Scene:
     """Return a scene of complex64 (H, W, C) values with the model's channels. Impossible values become no data."""
-    layers = predictor.each_layer
 
     def scene_of(layer: TrainedLayer, channels: list[int]) -> Scene:
         elements = [name * 2 for name in layer.channels] if layer.basis == "intensity" else layer.channels
@@ -66,9 +68,9 @@ def scene_of_array(predictor: Predictor, values: np.ndarray) -> Scene:
     return stacked(list(map(scene_of, layers, channels_by_layer([len(layer.channels) for layer in layers]))))
 
 
-def _matching_layers(predictor: Predictor, scene: Scene) -> list[Scene]:
+def _matching_layers(of_model: Sequence[TrainedLayer], scene: Scene) -> list[Scene]:
     """Return the scene's layer for each of the model's: by name if it has them all, and else in order."""
-    names = [layer.name for layer in predictor.each_layer]
+    names = [layer.name for layer in of_model]
     given = {layer.name: layer for layer in scene.each_layer}
     if given.keys() >= set(names):
         return [given[name] for name in names]
@@ -81,7 +83,7 @@ def _matching_layers(predictor: Predictor, scene: Scene) -> list[Scene]:
                     f"order '{other}' would stand for '{name}'. Give the model's layers, or others in their place."
                 )
         return list(given.values())
-    trained = f"{counted(len(names), 'layer')} ({', '.join(names)})" if predictor.layers else "a scene of one layer"
+    trained = f"{counted(len(names), 'layer')} ({', '.join(names)})" if names[0] else "a scene of one layer"
     if len(given) > len(names):
         advice = f"Choose {len(names)} with --layers: {', '.join(given)}."
     else:

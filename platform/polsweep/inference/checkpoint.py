@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from polsweep.data.labelled import LabelClass
-from polsweep.data.normalization import LogAmplitude, Normalization, StackNormalization
+from polsweep.data.normalization import AnyNormalization, LogAmplitude, Normalization, StackNormalization
 from polsweep.errors import InputError
 from polsweep.inference.predictor import Predictor, TrainedLayer
 from polsweep.inference.value_range import ValueRange
@@ -34,7 +34,11 @@ def save_tensors(path: Place, content: dict[str, Any]) -> None:
 
 def load_tensors(path: Place) -> dict[str, Any]:
     """Return what `save_tensors` wrote, on the CPU. Raise `DamagedCheckpointError` if it cannot be trusted."""
-    content = path.read_bytes()
+    return read_tensors(path.read_bytes(), path)
+
+
+def read_tensors(content: bytes, path: Place) -> dict[str, Any]:
+    """Return what `load_tensors` would for a file with this `content`."""
     try:
         # Torch writes checksums, but would load flipped bits as weights.
         if zipfile.ZipFile(io.BytesIO(content)).testzip():
@@ -58,32 +62,60 @@ def load_predictor(path: Place, code: str | None = None) -> Predictor:
         path: The folder of a finished run, or its model.pt.
         code: For a user's model, its FILE.py:NAME. It must be the code that was trained.
     """
+    file = model_file_of(path)
+    return restore_predictor(load_tensors(file), file, code)
+
+
+def model_file_of(path: Place) -> Place:
+    """Return the model file of a run's folder, or the file itself."""
     file = path if path.is_file() else RunFolder(path).model_file
     if not file.is_file():
-        raise InputError(f"There is no model at {file}. Give the folder of a finished run: CAMPAIGN/runs/RUN_ID.")
-    stored = load_tensors(file)
+        raise InputError(
+            f"There is no model at {file}. Give a campaign's folder, or that of a finished run: CAMPAIGN/runs/RUN_ID."
+        )
+    return file
+
+
+def restore_predictor(stored: dict[str, Any], file: Place, code: str | None) -> Predictor:
+    """Return the predictor of what `load_tensors` gave for a `file`."""
     if "normalization" not in stored:
         raise InputError(f"{file} is not a finished model. Give the run's folder, once the run has finished.")
-    weights, name = stored.pop("weights"), stored["config"]["model"]["name"]
-    _check_code(code, name, stored.pop("code"))
+    _check_code(code, stored["config"]["model"]["name"], stored["code"])
+    restored: dict[str, Any] = {
+        "normalization": stored_normalization(stored),
+        "layers": stored_layers(stored) if stored.get("layers") else (),
+        "classes": stored_classes(stored, file),
+        "value_range": _stored_range(stored),
+        "code": code,
+    }
+    predictor = Predictor(**{key: value for key, value in stored.items() if key != "weights"} | restored)
+    predictor.model.load_state_dict(stored["weights"])
+    return predictor
+
+
+def stored_normalization(stored: dict[str, Any]) -> AnyNormalization:
     kind = LogAmplitude if stored["config"]["data"]["normalize"] == "log-amplitude" else Normalization
     if "sizes" in (statistics := stored["normalization"]):
-        layers = tuple(kind(**layer) for layer in statistics["layers"])
-        stored["normalization"] = StackNormalization(statistics["sizes"], layers)
-    else:
-        stored["normalization"] = kind(**statistics)
-    stored["layers"] = tuple(
-        TrainedLayer(**layer | {"value_range": layer["value_range"] and ValueRange(**layer["value_range"])})
-        for layer in stored.get("layers", ())
-    )
-    stored["classes"] = tuple(LabelClass(**entry) for entry in _current_classes(stored["classes"], file))
+        return StackNormalization(statistics["sizes"], tuple(kind(**layer) for layer in statistics["layers"]))
+    return kind(**statistics)
+
+
+def stored_layers(stored: dict[str, Any]) -> tuple[TrainedLayer, ...]:
+    """Return the layers that a stored model takes, as `Predictor.each_layer` does."""
+    if layers := stored.get("layers"):
+        return tuple(TrainedLayer(**layer | {"value_range": _stored_range(layer)}) for layer in layers)
+    described = stored["basis"], stored["channels"], stored.get("pair"), stored["preprocessing"]
+    return (TrainedLayer("", *described, _stored_range(stored)),)
+
+
+def stored_classes(stored: dict[str, Any], file: Place) -> tuple[LabelClass, ...]:
+    return tuple(LabelClass(**entry) for entry in _current_classes(stored["classes"], file))
+
+
+def _stored_range(stored: dict[str, Any]) -> ValueRange | None:
     if "value_range" not in stored:
-        stored["value_range"] = _range_from_statistics(stored)
-    elif stored["value_range"]:
-        stored["value_range"] = ValueRange(**stored["value_range"])
-    predictor = Predictor(**stored, code=code)
-    predictor.model.load_state_dict(weights)
-    return predictor
+        return _range_from_statistics(stored)
+    return stored["value_range"] and ValueRange(**stored["value_range"])
 
 
 def restyle_classes(file: Place, classes: list[dict[str, Any]]) -> None:
@@ -102,11 +134,11 @@ def _current_classes(classes: list[dict[str, Any]], file: Place) -> list[dict[st
 
 def _range_from_statistics(stored: dict[str, Any]) -> ValueRange | None:
     """Return a wide range around the typical power, for a checkpoint that holds only its normalisation."""
-    statistics, kind = stored["normalization"], stored["config"]["data"]["normalize"]
+    statistics, kind = stored_normalization(stored), stored["config"]["data"]["normalize"]
     if isinstance(statistics, LogAmplitude):
         low, high = (10 * math.log10(end) * (2 if stored["basis"] == "S2" else 1) for end in astuple(statistics))
         return ValueRange.around(10 ** ((low + high) / 20), (high - low) / 2 + 6)
-    if stored["basis"] == "S2":
+    if stored["basis"] == "S2" or not isinstance(statistics, Normalization):
         return None
     powers = statistics.mean.real[: diagonal_channels(len(stored["channels"]))]
     typical = {"raw": statistics.std[0], "log": powers.exp().sum(), "zscore": powers.sum()}[kind]

@@ -49,6 +49,7 @@ class Predictor:
         value_range: The range of the training scene's values, to which other scenes are held.
         layers: The layers of the stack that the model was trained on, if it was one. They then say what `pair`,
             `preprocessing` and `value_range` otherwise do.
+        experience: What the run kept of its data when it was tested, as `Experience.stored` gives it.
     """
 
     config: dict[str, Any]
@@ -62,6 +63,7 @@ class Predictor:
     pair: Pair | None = None
     value_range: ValueRange | None = None
     layers: tuple[TrainedLayer, ...] = ()
+    experience: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         options = dict(self.config["model"])

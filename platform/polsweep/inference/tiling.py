@@ -1,4 +1,4 @@
-"""A model of tiles applied to a scene of any size: tiles overlap by half, and their outputs are blend_tiles."""
+"""A model of tiles applied to a scene of any size: tiles overlap by half, and their outputs are blended."""
 
 import torch
 from torch import Tensor
@@ -6,6 +6,12 @@ from torch import Tensor
 from polsweep.data.sampling.patches import reflect
 from polsweep.inference.logits import probabilities
 from polsweep.inference.predictor import Predictor
+
+
+def tile_weights(size: int) -> Tensor:
+    """Return the (size, size) weights of a tile's outputs. Its rim sees wrapped-around pixels, so it counts least."""
+    taper = torch.sin(torch.pi * (torch.arange(size) + 0.5) / size).square()
+    return taper[:, None] * taper
 
 
 @torch.no_grad()
@@ -26,9 +32,7 @@ def blend_tiles(predictor: Predictor, values: Tensor, inner: tuple[slice, slice]
         torch.arange(span.start - start % stride - (size - 1) // stride * stride, span.stop, stride, device=device)
         for span, start in zip(inner, corner, strict=True)
     )
-    # A tile's rim sees wrapped-around pixels, so it counts least.
-    taper = torch.sin(torch.pi * (offsets + 0.5) / size).square()
-    weight = taper[:, None] * taper
+    weight = tile_weights(size).to(device)
     origin = int(tops[0]), int(lefts[0])
     weights = weight.new_zeros(int(tops[-1]) - origin[0] + size, int(lefts[-1]) - origin[1] + size)
     depth = len(predictor.classes) or values.shape[2]

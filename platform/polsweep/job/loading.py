@@ -15,7 +15,7 @@ from polsweep.user_code import anchored, is_reference
 from polsweep.user_code.loading import forget_sources
 
 SCENE_PATH_KEYS = ("data.path", "data.stack", "data.stack.path")
-PATH_KEYS = (*SCENE_PATH_KEYS, "data.labels", "data.mask", "data.stack.mask", "split.path")
+PATH_KEYS = (*SCENE_PATH_KEYS, "data.labels", "data.mask", "data.stack.mask", "split.path", "train.start_from")
 CODE_KEYS = ("model", "model.name", "train.loss", "data.dataset")
 _MOST_ANCESTORS = 16
 # Changing these takes a campaign away from the one that its published figures belong to.
@@ -50,6 +50,8 @@ def _anchored(tree: Mapping[str, Any], folder: Path) -> Changes:
             return _anchored(read_yaml(file), file.parent)
         if is_one_of(key, CODE_KEYS) and is_reference(text):
             return anchored(text, folder)
+        if is_one_of(key, ("train.start_from",)) and "://" in text:
+            return text
         is_marked_path = "data.options." in key and text.startswith(("./", "../", "~/"))
         return str(folder / home_expanded(text)) if is_marked_path or is_one_of(key, PATH_KEYS) else text
 

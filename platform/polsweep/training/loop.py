@@ -19,6 +19,7 @@ from polsweep.models.counting import paper_parameters, real_parameters
 from polsweep.records.run_folder import Epoch, Result, training_totals
 from polsweep.training import probes, workers
 from polsweep.training.costs import flops, inference_milliseconds, loss_and_memory
+from polsweep.training.experience import add_experience
 from polsweep.training.schedules import epoch_settings
 from polsweep.training.spec import RunSpec
 from polsweep.training.tasks import TASK_TYPES
@@ -47,6 +48,8 @@ class Run:
         self.has_users_model = "model" in settings.references
         torch.manual_seed(settings.training_seed)
         self.task = TASK_TYPES[settings.task](spec, torch.device(device))
+        if spec.start is not None:
+            spec.start.apply(self.task.predictor)
         self.model = self.replicated = self.task.model
         self.optimizer = adamw(self.model, settings.train.weight_decay)
         self.history: list[Epoch] = []
@@ -228,6 +231,7 @@ class Run:
         if evaluation.predicted is not None:
             arrays |= {"units": evaluation.units, "predicted": evaluation.predicted}
         self.result = self.result.with_costs(**costs)
+        add_experience(self.spec, self.task)
         self.folder.write_arrays(arrays)
         self.folder.commit(self.result)
 

@@ -1,15 +1,19 @@
 """The specification of a run: everything that a worker needs to train it."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from polsweep.config.settings import RunSettings
 from polsweep.data.collections.images import LabelledImages
 from polsweep.data.labelled import LabelledScene
 from polsweep.data.sampling.layouts import Geography, ImageLayout, Layout, MaskedImageLayout, PixelLayout, TileLayout
 from polsweep.data.sampling.splits import Split
+from polsweep.inference.experience.footprints import Ground
 from polsweep.records.run_folder import RunFolder
 from polsweep.user_code.sources import Sources
+
+if TYPE_CHECKING:
+    from polsweep.inference.starting_point import StartingPoint
 
 Data = LabelledScene | LabelledImages
 
@@ -20,7 +24,8 @@ class RunSpec:
 
     A run that is not to be `test`ed ends with its validation scores. One with an `until_epoch` pauses after that epoch,
     so that a search can decide whether it goes on. `identity` is all that decides the result, and its hash is the name
-    of the folder. `sources` holds the user's code, by the references that the settings make to it.
+    of the folder. `sources` holds the user's code, by the references that the settings make to it. `grounds` are
+    what a tested classifier keeps to recognise each of its scenes, and `start` is the model that it starts from.
     """
 
     settings: RunSettings
@@ -32,6 +37,8 @@ class RunSpec:
     until_epoch: int | None = None
     identity: dict[str, Any] = field(default_factory=dict)
     sources: dict[str, Sources] = field(default_factory=dict)
+    grounds: tuple[Ground, ...] = ()
+    start: "StartingPoint | None" = None
 
     @property
     def run_id(self) -> str:
@@ -40,6 +47,8 @@ class RunSpec:
     def is_settled(self) -> bool:
         """Return whether the folder already holds all that the run is to produce."""
         result = self.folder.result()
+        if self.settings.control and not self.folder.model_file.exists():
+            return False  # Controls were once only scored.
         return result is not None and result.settles(self.test)
 
 

@@ -8,7 +8,7 @@ from polsweep.campaign.execution.worker import Step, Worker
 from polsweep.support.mapped_arrays import by_reference
 from polsweep.training.spec import RunSpec
 
-_LARGE_FIELDS = ("data", "split", "geography")
+_LARGE_FIELDS = ("data", "split", "geography", "grounds", "start")
 
 
 class ObjectStore:

@@ -58,6 +58,8 @@ class _Parcel:
     def pack(self, key: str, text: str) -> str:
         if is_one_of(key, CODE_KEYS) and is_reference(text):
             return self._pack_code(text)
+        if "://" in text:
+            return text
         return self._pack_data(Path(text), is_one_of(key, SCENE_PATH_KEYS)) if is_one_of(key, PATH_KEYS) else text
 
     def _home(self, origin: object) -> str:

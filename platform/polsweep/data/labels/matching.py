@@ -44,7 +44,7 @@ def match_classes(legends: Mapping[str, Legend]) -> tuple[tuple[LabelClass, ...]
             # A default colour is chosen anew below, since each scene counts its own from the first.
             own = replace(entry, colour="") if entry.colour == default_colour(index) else entry
             first = firsts.setdefault(key_of(entry), own)
-            if _has_name(entry) and not _has_name(first):
+            if has_name(entry) and not has_name(first):
                 firsts[key_of(entry)] = replace(first, name=entry.name)
     if len(firsts) > MAX_CLASSES:
         raise InputError(f"The scenes have {len(firsts)} classes between them, and the limit is {MAX_CLASSES}.")
@@ -52,19 +52,20 @@ def match_classes(legends: Mapping[str, Legend]) -> tuple[tuple[LabelClass, ...]
     numbers = _distinct_numbers(firsts)
     keys, classes = sorted(numbers, key=numbers.__getitem__), []
     for index, key in enumerate(keys):
-        name = firsts[key].name if _has_name(firsts[key]) else f"class {numbers[key]}"
+        name = firsts[key].name if has_name(firsts[key]) else f"class {numbers[key]}"
         classes.append(LabelClass(numbers[key], name, firsts[key].colour or default_colour(index)))
     tables = [[keys.index(key_of(entry)) for entry in legend.classes] for legend in legends.values()]
     return tuple(classes), [np.array([*table, UNLABELLED], np.int16) for table in tables]
 
 
-def _has_name(entry: LabelClass) -> bool:
+def has_name(entry: LabelClass) -> bool:
+    """Return whether a class has a name of its own, and not only its number."""
     return entry.name != f"class {entry.value}"
 
 
 def _choose_key(legends: Mapping[str, Legend]) -> Callable[[LabelClass], object]:
     """Return the function that gives what two classes share if they are one."""
-    nameless = [scene for scene, legend in legends.items() if not all(map(_has_name, legend.classes))]
+    nameless = [scene for scene, legend in legends.items() if not all(map(has_name, legend.classes))]
     if not nameless:
         return lambda entry: name_key(entry.name)
     if all(legend.are_colours for legend in legends.values()):
@@ -79,7 +80,7 @@ def _choose_key(legends: Mapping[str, Legend]) -> Callable[[LabelClass], object]
             )
     names: dict[int, tuple[str, str]] = {}
     for scene, legend in legends.items():
-        for entry in filter(_has_name, legend.classes):
+        for entry in filter(has_name, legend.classes):
             other, name = names.setdefault(entry.value, (scene, entry.name))
             if name_key(name) != name_key(entry.name):
                 raise InputError(

@@ -40,7 +40,7 @@ class Task(ABC):
         else:
             self.size, self.values = settings.data.patch_size or 1, HeldTensors.of(data.values, device)
         self.train_items = self.tensor(spec.split.train)
-        layers = _trained_layers(data, spec.split.scene) if isinstance(data, LabelledScene) else ()
+        layers = trained_layers(data, spec.split.scene) if isinstance(data, LabelledScene) else ()
         self.predictor = Predictor(
             settings.used(),
             data.basis,
@@ -127,7 +127,7 @@ class Task(ABC):
         return fit_normalization(settings.normalize, values, self.data.layer_sizes, names)
 
 
-def _trained_layers(data: LabelledScene, held_out: str | None) -> tuple[TrainedLayer, ...]:
+def trained_layers(data: LabelledScene, held_out: str | None) -> tuple[TrainedLayer, ...]:
     """Return what the checkpoint keeps of each layer. Its range of values is that of the scenes that train."""
     scenes = [number for number, name in enumerate(data.canvas.names) if name != held_out]
     pixels, layers = data.canvas.bounds[scenes, 2:].prod(1).tolist(), []
