@@ -298,6 +298,7 @@ _RULES: dict[str, Rule] = {
     "clamp": _clamp,
     "where": _where,
     "_softmax": lambda t, out, x, dim, _: t.add("Softmax", x, axis=dim),
+    "_log_softmax": lambda t, out, x, dim, _: t.add("LogSoftmax", x, axis=dim),
     "argmax": lambda t, out, x, dim, keepdim=False: t.add("ArgMax", x, axis=dim, keepdims=keepdim),
     "permute": lambda t, out, x, order: t.add("Transpose", x, perm=[axis % x.ndim for axis in order]),
     "transpose": _transposed,
