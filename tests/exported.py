@@ -52,9 +52,9 @@ def assert_export_equals_predict(source, scene, folder, **options):
     with rasterio.open(each) as raster:
         percent = raster.read(masked=True).astype(float).filled(np.nan)
     np.testing.assert_allclose(100 * found["probabilities"], percent, atol=0.52)
-    # Where two classes tie, rounding decides between them.
+    # Where two classes tie, rounding decides between them. So it does between the phases of a polyphase network.
     second, first = np.sort(found["probabilities"], 0)[-2:]
-    is_tied = first - second < 1e-5
+    is_tied = first - second < (1e-5 if model.ensemble.members[0].config["task"] == "pixel" else 2e-3)
     np.testing.assert_array_equal(found["classes"][~is_tied], bands[0][~is_tied])
     assert np.mean(found["classes"] == bands[0]) > 0.99
     return facts

@@ -12,6 +12,7 @@ _UNKNOWN = (
     "The model does not say where it trained, and its training scene was not found. So these labels may include pixels "
     "that trained it."
 )
+_OF_A_COLLECTION = "The model was trained on a collection. If its patches came from this scene, the scores flatter it."
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ def find_training_overlap(mapper: SceneMapper, places: np.ndarray, fields: np.nd
     if model.footprints is None:
         return TrainingOverlap(None, everywhere, _UNKNOWN)
     first = model.members[0]
+    if first.experience and not first.experience.examples:
+        return TrainingOverlap(None, everywhere, _OF_A_COLLECTION)
     margin = max(Preprocessing.model_validate(layer.preprocessing).filter_radius for layer in model.layers)
     if first.config["task"] == "pixel":
         margin += first.margin
