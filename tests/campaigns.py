@@ -151,7 +151,8 @@ def assert_mlflow_agrees(campaign, uri=None):
         arm = stored[run.data.tags["mlflow.parentRunId"]]
         assert stored[arm.data.tags["mlflow.parentRunId"]].data.tags["level"] == "campaign"
         assert (arm.data.tags["arm"], run.data.tags["status"]) == (row["arm"], row["status"])
-        assert (run.info.status == "FINISHED") == (row["status"] == "finished")
+        assert (run.info.status == "FINISHED") == (row["status"] in ("finished", "pruned"))
+        assert run.info.end_time - run.info.start_time == round(1000 * row.get("seconds", 0))
         for name in row.index:
             if name.startswith(("val_", "test_")) or name in ("epochs", "seconds", "parameters"):
                 assert run.data.metrics[name] == row[name], name

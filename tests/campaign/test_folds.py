@@ -140,7 +140,7 @@ def test_each_arm_is_searched_in_its_own_space_with_the_same_budget(tmp_path):
         assert set(runs[runs["arm"] == chosen["arm"]]["train.lr"]) == {chosen["train.lr"]}
     assert set(runs.query("arm == 'narrow: search'")["model.width"]) == {2}
     assert set(runs.query("arm == 'mlp: search'")["model.name"]) == {"mlp"}
-    assert "Ranking: 1. " in (text := said(tmp_path, tables)) and "unequal" not in text
+    assert "leads the 3 arms" in (text := said(tmp_path, tables)) and "unequal" not in text
 
 
 def test_an_arms_space_leaves_out_what_it_fixes_or_makes_idle(tmp_path):
@@ -159,9 +159,7 @@ def test_a_combined_report_says_that_tuning_was_unequal(tmp_path):
             job | {"name": name, "search": {"space": RATES, "trials": trials, "finalists": 1}, "model.width": trials},
         )
     results = side_by_side([tmp_path / "few/out", tmp_path / "many/out"])
-    assert "unequal: 3 trials for many: base, and 2 trials for few: base." in " ".join(
-        findings(results, build_tables(results))
-    )
+    assert "unequal: 3 trials for many, and 2 trials for few." in " ".join(findings(results, build_tables(results)))
 
 
 @pytest.mark.parametrize(("precision", "seeds"), [(90, 3), (1e-3, 4)])

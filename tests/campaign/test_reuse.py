@@ -15,7 +15,7 @@ from polsweep.cli.app import app
 from polsweep.installation import source_digest
 from polsweep.records.results import Results
 from polsweep.reporting.analysis.tables import build_tables
-from polsweep.reporting.render.conclusion import cautions
+from polsweep.reporting.render.cautions import cautions
 
 SEARCH = {"search": {"space": {"model.width": [3, 4, 5]}, "trials": 3, "finalists": 3, "prune": False}}
 

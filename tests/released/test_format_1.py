@@ -18,7 +18,7 @@ from polsweep.errors import InputError
 from polsweep.inference.checkpoint import load_predictor
 from polsweep.records.results import Results
 from polsweep.reporting.analysis.tables import build_tables
-from polsweep.reporting.render.conclusion import cautions
+from polsweep.reporting.render.cautions import cautions
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 FINISHED = ["search", "subsampled", "image", "segmentation", "reconstruction"]

@@ -18,7 +18,7 @@ from polsweep.job.plan import Plan
 from polsweep.job.starter import write_starter_job
 from polsweep.records.results import Results
 from polsweep.reporting.render.brief import _bullets
-from polsweep.reporting.render.printed import budget
+from polsweep.reporting.render.printed.captions import budget
 from polsweep.reporting.report import write_brief, write_report
 from polsweep.support.dotted import flatten
 

@@ -10,10 +10,11 @@ from polsweep.support.phrases import listed, percentage
 from polsweep.training.spec import Data
 
 _PARTS = {"train": "training", "val": "validation", "test": "test"}
-_INDENT = " " * 9
+INDENT = " " * 9
 
 
 def outline(campaign: Campaign) -> list[str]:
+    """Return the job's data, splits, searches, arms and number of runs."""
     plan, job = campaign.plan, campaign.plan.job
     lines = [f"Job      {job.name} ({job.task}), in {campaign.folder}"]
     for protocol in plan.protocols:
@@ -32,6 +33,9 @@ def outline(campaign: Campaign) -> list[str]:
         lines.append(
             f"Search   {whose}{plan.trials} trials for {', '.join(job.objectives)} over {', '.join(search.space)}"
         )
+        for key, dimension in search.space.items():
+            if dimension.last != dimension.high:
+                lines.append(f"{INDENT}the steps of {key} end at {dimension.last:g}, short of {dimension.high:g}")
     if plan.searches:
         outcome = "the best of each search is kept" if plan.tunes_each_arm else "the best becomes the base"
         lines.append(f"Confirm  {plan.finalists} finalist(s); {outcome}")
@@ -58,12 +62,12 @@ def _data_lines(campaign: Campaign, protocol: str) -> list[str]:
     kind = first.settings.split.kind if first.split.fold is None else f"{len(of_first_seed)} folds"
     lines = [f"Data     {_described(data)}{classes}", f"Split    {kind}: {counts}{overlap}"]
     if "in_trained_field" in found:
-        lines.append(f"{_INDENT}{percentage(found['in_trained_field'])} of test pixels lie in a field that also trains")
+        lines.append(f"{INDENT}{percentage(found['in_trained_field'])} of test pixels lie in a field that also trains")
     if cut := of_first_seed[0]["cut_classes"]:
-        lines.append(f"{_INDENT}cut in pieces, for want of a second field: {', '.join(cut)}")
+        lines.append(f"{INDENT}cut in pieces, for want of a second field: {', '.join(cut)}")
     for part, names in missing_classes(of_first_seed).items():
         if names:
-            lines.append(f"{_INDENT}no {_PARTS[part]} data of: {', '.join(names)}")
+            lines.append(f"{INDENT}no {_PARTS[part]} data of: {', '.join(names)}")
     return lines
 
 
@@ -91,7 +95,7 @@ def _leakier_arms(campaign: Campaign, protocol: str) -> list[str]:
         widest = max(variants, key=lambda settings: (settings.reach, settings.window))
         if leaks_more(found := leakage(widest, spec), of_base):
             condition = "" if widest is spec.settings else ", if the search picks its widest patch"
-            lines.append(f"{_INDENT}{arm or BASE}{condition}: {_overlap(found)}")
+            lines.append(f"{INDENT}{arm or BASE}{condition}: {_overlap(found)}")
     return lines
 
 

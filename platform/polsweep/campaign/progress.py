@@ -20,7 +20,7 @@ _REFRESH_SECONDS = 1
 
 
 def _epoch_work(spec: RunSpec) -> int:
-    # In forward passes; a training step costs about three.
+    """Return an epoch's work in forward passes. A training step costs about three."""
     return 3 * len(spec.split.train) + len(spec.split.val)
 
 
@@ -32,6 +32,8 @@ def _work_left(spec: RunSpec, epochs_done: float) -> float:
 
 
 class Progress(Live):
+    """The display is told of each step of a run, and estimates the time left from the work done so far."""
+
     def __init__(self, scheduler: Scheduler, campaign: Place, console: Console) -> None:
         self._scheduler, self._campaign = scheduler, campaign
         self._running: dict[str, tuple[RunSpec, Record]] = {}

@@ -15,6 +15,7 @@ from polsweep.config.objectives import EACH_EPOCH, sign
 from polsweep.job.changes import Changes
 from polsweep.job.loading import rewritten
 from polsweep.job.plan import Plan
+from polsweep.job.schema import Job
 from polsweep.job.search_plan import SearchPlan
 from polsweep.job.space import Dimension
 from polsweep.records.manifest import Trial
@@ -31,6 +32,19 @@ _RANDOM_TRIALS = 6
 _STATES = {TrialState.COMPLETE: "finished", TrialState.PRUNED: "pruned"}
 
 
+def watched_metric(job: Job) -> str | None:
+    """Return the metric that ASHA can prune by. It needs a single objective that is measured after every epoch."""
+    each_epoch = [(f"val_{name}",) for name in EACH_EPOCH[job.task]]
+    return job.objectives[0] if job.objectives in each_epoch else None
+
+
+def first_rung(job: Job, epochs: int) -> int:
+    """Return the epoch after which ASHA first decides on a trial of so many `epochs`."""
+    assert job.search is not None
+    grace = math.ceil(job.scale * (job.search.grace_epochs or 0))
+    return max(grace or epochs // job.search.reduction**3, 1)
+
+
 class Search:
     """One Optuna study. It hands out trials, and reads their validation scores from their folders.
 
@@ -43,14 +57,11 @@ class Search:
         self._plan, self._space, self._factory = plan, search, factory
         self._settings = settings = plan.job.search
         self._objectives = plan.job.objectives
-        # ASHA needs one score after every epoch.
-        each_epoch = [f"val_{name}" for name in EACH_EPOCH[plan.job.task]]
-        self._watched = self._objectives[0] if self._objectives in [(name,) for name in each_epoch] else None
+        self._watched = watched_metric(plan.job)
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         start = self._spec_at({})
-        grace = math.ceil(plan.job.scale * (settings.grace_epochs or 0))
-        self._first_rung = max(grace or start.settings.train.epochs // settings.reduction**3, 1)
+        self._first_rung = first_rung(plan.job, start.settings.train.epochs)
         asha = optuna.pruners.SuccessiveHalvingPruner(self._first_rung, settings.reduction)
         self._study = optuna.create_study(
             directions=["maximize" if sign(name) > 0 else "minimize" for name in self._objectives],
@@ -176,7 +187,7 @@ class Search:
             # Optuna stores plain values only, and a choice may be a list or a mapping.
             labels = [_label(choice) for choice in dimension.choices]
             return dimension.choices[labels.index(trial.suggest_categorical(key, labels))]
-        low, high, step = dimension.low, dimension.high, dimension.step
+        low, high, step = dimension.low, dimension.last, dimension.step
         assert low is not None and high is not None
         if key in self._space.whole_keys:
             return trial.suggest_int(key, int(low), int(high), step=int(step or 1), log=dimension.log)

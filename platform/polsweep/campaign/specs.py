@@ -107,6 +107,7 @@ class SpecFactory:
 
             restyle_classes(folder.model_file, classes)
         facts = {"origin": spec.settings.data.origin(), "labels_digest": self._labels_digest(spec.settings)}
+        facts["code_files"] = sorted({name for sources in spec.sources.values() for name in sources.files})
         stated = json.loads(without_credentials(json.dumps(spec.identity | facts | {"classes": classes})))
         folder.write_config(stated | self.survey(spec))
         # The model's come last, and so win where two files share a name.

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from polsweep.cli import campaigns, models, scenes
+from polsweep.cli.interruption import stopping_quietly
 from polsweep.errors import InputError, without_credentials
 from polsweep.support.threads import limit_spinning
 
@@ -22,7 +23,8 @@ def _describe() -> None:
 def main() -> None:
     limit_spinning()
     try:
-        app()
+        with stopping_quietly():
+            app()
     except (InputError, OSError) as error:
         typer.echo(without_credentials(f"Error: {error}"), err=True)
         sys.exit(2)

@@ -1,7 +1,6 @@
 """The commands that run campaigns and show their results."""
 
 import shlex
-import signal
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -9,9 +8,12 @@ from typing import Annotated
 
 import typer
 
+from polsweep.cli.interruption import stopping_quietly
+
 commands = typer.Typer()
 
 Job = Annotated[str, typer.Argument(help="A YAML file, or the name of a shipped job.")]
+Folder = Annotated[str, typer.Argument(metavar="DIR", help="A campaign's folder or S3 URL.")]
 Overrides = Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="As train.epochs=10.")]
 
 
@@ -28,7 +30,7 @@ def run(
     overrides: Overrides = None,
     out: Annotated[str | None, typer.Option(help="The campaign's folder or S3 URL.  [default: campaigns/NAME]")] = None,
     address: Annotated[str | None, typer.Option(help="Join the Ray cluster at HOST:PORT, or auto.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the job and print its plan.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the job, and print its plan and its cost.")] = False,
 ) -> None:
     """Search, confirm and ablate as a job says. Running it again does only what is missing."""
     from polsweep.job.loading import load_job
@@ -45,15 +47,14 @@ def run(
     campaign = Campaign(plan, out, address)
     typer.echo("\n".join(outline(campaign)))
     if dry_run:
+        from polsweep.campaign.estimate import estimate_lines
+
+        typer.echo("\n".join(estimate_lines(campaign, is_on_cluster=address is not None)))
         return
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     words = [word for word in overrides or [] if not word.startswith("tracking")]  # It may hold a password.
     console = Console(highlight=False)
-    try:
+    with stopping_quietly("Stopped. The same command resumes from each run's last finished epoch."):
         results, tables = campaign.run(console, shlex.join(["polsweep", "run", job, *words]))
-    except KeyboardInterrupt:
-        typer.echo("Stopped. The same command resumes from each run's last finished epoch.", err=True)
-        sys.exit(130)
     print_summary(results, tables, campaign.folder / "report" / "index.html", console)
     if failed := [record for record in results.records if record.status == "failed"]:
         typer.echo(f"{failed[0].name} failed: {failed[0].reason}\nThe same command tries failed runs again.", err=True)
@@ -91,12 +92,45 @@ def submit(
 
 
 @commands.command()
-def status(folder: Annotated[str, typer.Argument(metavar="DIR", help="A campaign's folder or S3 URL.")]) -> None:
-    """Show each run of a campaign: done, running, waiting or failed, and why."""
-    from polsweep.campaign.status import status_lines
+def status(
+    folder: Folder,
+    follow: Annotated[bool, typer.Option("--watch", help="Follow the campaign until it ends or stops.")] = False,
+) -> None:
+    """Show each run of a campaign: done, running, waiting or failed, and why. The best one is marked."""
+    from rich.console import Console
+
+    from polsweep.campaign.status import status_lines, watch
     from polsweep.support.storage import place_of
 
-    typer.echo("\n".join(status_lines(place_of(folder))))
+    if follow:
+        watch(place_of(folder), Console(highlight=False))
+    else:
+        typer.echo("\n".join(status_lines(place_of(folder))))
+
+
+@commands.command()
+def clean(
+    folder: Folder, yes: Annotated[bool, typer.Option("--yes", help="Remove them without asking.")] = False
+) -> None:
+    """List the runs that no table uses and the job would not reuse, and remove them after asking."""
+    from polsweep.campaign.cleaning import find_unused, remove_unused
+    from polsweep.support.phrases import byte_size, counted
+    from polsweep.support.storage import place_of
+
+    campaign = place_of(folder)
+    if not (unused := find_unused(campaign)):
+        typer.echo("Nothing to remove: the campaign uses all its runs.")
+        return
+    for each in unused:
+        typer.echo(f"{each.folder.parent.name}/{each.folder.name}  {byte_size(each.size):>7}  {each.description}")
+    total = f"{counted(len(unused), 'folder')} of {byte_size(sum(each.size for each in unused))}"
+    typer.echo(f"The job as it was last run does not use {total}. An earlier form of it would have to train again.")
+    if not yes:
+        typer.confirm("Remove them?", abort=True)
+    removed, left = remove_unused(campaign, unused)
+    typer.echo(f"Freed {byte_size(sum(each.size for each in removed))}.")
+    for path in left:
+        typer.echo(f"{path} stays, for it holds files that polsweep does not know as its own.")
 
 
 @commands.command()
@@ -116,6 +150,7 @@ def report(
     """Rebuild a report from run folders, or compare campaigns with the first one's base."""
     from rich.console import Console
 
+    from polsweep.campaign.mlflow_copy import renew_mlflow_copy
     from polsweep.records.results import Results, side_by_side
     from polsweep.reporting.render.terminal import print_summary
     from polsweep.reporting.report import write_brief, write_report
@@ -129,6 +164,8 @@ def report(
         target = place_of(out or first / ("brief" if brief else "report"))
     tables = write_brief(results, target) if brief else write_report(results, target, umap)
     print_summary(results, tables, target / ("README.md" if brief else "index.html"), Console(highlight=False))
+    if not (others or brief) and target == first / "report" and (problem := renew_mlflow_copy(first)):
+        typer.echo(f"MLflow still has the earlier report: {problem}", err=True)
 
 
 @commands.command()
@@ -139,7 +176,7 @@ def ui(
     """Serve a campaign's MLflow UI, to this machine only."""
     from polsweep.tracking.server import address, serve
 
-    typer.echo(f"Starting MLflow at {address(folder, port)}. Ctrl-C stops it.")
+    typer.echo(f"Starting MLflow, which Ctrl-C stops. The runs are at\n{address(folder, port)}")
     serve(folder, port)
 
 

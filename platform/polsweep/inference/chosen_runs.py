@@ -9,6 +9,7 @@ from polsweep.errors import InputError, suggest
 from polsweep.records.manifest import BASE, MAIN, MANIFEST_FILE, Arm, Manifest, arm_title
 from polsweep.records.results import Results
 from polsweep.records.run_folder import RunFolder
+from polsweep.records.run_names import resolve_run
 from polsweep.records.run_record import read_records
 from polsweep.support.phrases import counted
 from polsweep.support.storage import Place
@@ -25,6 +26,7 @@ class ChosenRuns:
 
 def find_runs(path: Place, arm: str | None = None, seeds: Sequence[int] | None = None) -> ChosenRuns:
     """Return the one run at `path`, or every fold of some `seeds` of a campaign's `arm`, by default its base."""
+    path = resolve_run(path)
     if path.is_file() or not (path / MANIFEST_FILE).exists():
         if arm is not None or seeds is not None:
             raise InputError(f"--arm and --seeds choose among a campaign's runs, and {path} is no campaign.")

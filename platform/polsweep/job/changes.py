@@ -21,6 +21,13 @@ _KEYS_OF_A_SCENE = tuple(
     )
 )
 
+# For these faults, pydantic's own messages speak of Python's classes.
+_PLAIN_MESSAGES = {
+    "path_type": "give one file or folder",
+    **dict.fromkeys(("model_type", "dict_type", "dataclass_type"), "give its keys and values, as {key: value}"),
+    **dict.fromkeys(("tuple_type", "list_type"), "give a list, as [a, b]"),
+}
+
 
 @contextmanager
 def explained(where: str) -> Iterator[None]:
@@ -31,6 +38,7 @@ def explained(where: str) -> Iterator[None]:
         lines = []
         for fault in error.errors():
             key, message = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+            message = _PLAIN_MESSAGES.get(fault["type"], message)
             if fault["type"] not in ("value_error", "missing") and not key.startswith("tracking"):  # No passwords.
                 message += f"; got {fault['input']!r:.80}"
             lines.append(f"{key}: {message}" if key else message)

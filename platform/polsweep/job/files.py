@@ -23,7 +23,7 @@ def shipped(kind: Kind) -> dict[str, Path]:
 
 
 def describe(path: Path) -> str:
-    """The comment on a shipped file's first line."""
+    """Return the comment on a shipped file's first line."""
     return path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
 
 
@@ -37,51 +37,62 @@ def locate(kind: Kind, reference: str, base: Path) -> Path:
     raise InputError(f"There is no file {path}, and no shipped {what} named '{reference}'. {suggest(reference, known)}")
 
 
-def _check_size(text: bytes | str, where: object) -> None:
-    """Building a deep or many times aliased document would overflow the stack or the memory. Scanning it does not."""
-    open_nodes: list[tuple[str | None, int]] = []
-    anchors: dict[str | None, tuple[int, int]] = {}
-    nodes, reached = 0, [0]
-    for event in yaml.parse(text):
-        size, depth = anchors.get(event.anchor, (1, 0)) if isinstance(event, yaml.AliasEvent) else (1, 0)
-        nodes += size * isinstance(event, yaml.NodeEvent)
-        reached[-1] = max(reached[-1], len(open_nodes) + depth)
+def _too_deep(where: object) -> InputError:
+    return InputError(f"{where} nests more than {_MAX_DEPTH} levels deep, aliases included. Flatten it.")
+
+
+def _check_written_depth(text: bytes | str, where: object) -> None:
+    """Refuse deep nesting before it is built. OmegaConf limits no depth, and its C loader would overflow the stack."""
+    depth = 0
+    for event in yaml.parse(text, yaml.CSafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
-            open_nodes.append((event.anchor, nodes - 1))
-            reached.append(len(open_nodes))
+            depth += 1
         elif isinstance(event, yaml.CollectionEndEvent):
-            (anchor, before), deepest = open_nodes.pop(), reached.pop()
-            anchors[anchor], reached[-1] = (nodes - before, deepest - len(open_nodes)), max(reached[-1], deepest)
-        if reached[-1] > _MAX_DEPTH:
-            raise InputError(f"{where} nests more than {_MAX_DEPTH} levels deep, aliases included. Flatten it.")
-        if nodes > _MAX_NODES:
-            raise InputError(f"{where} holds more than {_MAX_NODES:,} values, with its aliases expanded. Shorten it.")
+            depth -= 1
+        if depth > _MAX_DEPTH:
+            raise _too_deep(where)
+
+
+def _depth(tree: Any) -> int:
+    if not isinstance(tree, dict | list):
+        return 0
+    return 1 + max(map(_depth, tree.values() if isinstance(tree, dict) else tree), default=0)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """The file's mapping. `${...}` is not resolved: a job reads nothing from the environment."""
+    """Return the file's mapping. `${...}` is not resolved: a job reads nothing from the environment."""
     if path.stat().st_size > _MAX_BYTES:
         raise InputError(f"{path} is larger than 1 MiB, so it is not a job or a search space.")
     try:
         # Given bytes, the parser reads UTF-8 and UTF-16, with or without a byte-order mark.
-        _check_size(path.read_bytes(), path)
+        _check_written_depth(path.read_bytes(), path)
         with path.open("rb") as file:
-            tree = OmegaConf.to_container(OmegaConf.load(file, max_yaml_expanded_nodes=None), resolve=False)
-    except (yaml.YAMLError, OmegaConfBaseException, OSError, RecursionError) as error:
+            tree = OmegaConf.to_container(OmegaConf.load(file, max_yaml_expanded_nodes=_MAX_NODES), resolve=False)
+    except RecursionError:
+        raise _too_deep(path) from None
+    except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
+        # OmegaConf would advise raising its limit, which a job cannot do.
+        if "max_yaml_expanded_nodes" in str(error):
+            limits = f"more than {_MAX_NODES:,} values, or over 100 times as many as are written"
+            raise InputError(f"With its aliases expanded, {path} holds {limits}. Shorten it.") from None
+        if "maximum nesting depth" in str(error):  # The C parser looks ahead, and may meet a limit of its own first.
+            raise _too_deep(path) from None
         raise InputError(f"Cannot read {path} as YAML (UTF-8, indented with spaces): {error}") from None
+    if _depth(tree) > _MAX_DEPTH:
+        raise _too_deep(path)
     if not isinstance(tree, dict):
         raise InputError(f"{path} must hold 'key: value' lines, not a list.")
     return {str(key): value for key, value in tree.items()}
 
 
 def parse_override(text: str) -> tuple[str, Any]:
-    """The dotted key and the YAML value of a command line's KEY=VALUE."""
+    """Return the dotted key and the YAML value of a command line's KEY=VALUE."""
     key, equals, value = text.partition("=")
     if not (key.strip() and equals):
         raise InputError(f"'{text}' is not KEY=VALUE. Write, for example, train.epochs=10.")
     try:
-        _check_size(value, f"The value of {key:.80}")
+        _check_written_depth(value, f"The value of {key:.80}")
         tree: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={value}"]), resolve=False)
-    except (yaml.YAMLError, OmegaConfBaseException, RecursionError) as error:
+    except (yaml.YAMLError, OmegaConfBaseException, RecursionError, UnicodeError) as error:
         raise InputError(f"Cannot read the value in '{text}' as YAML: {error}") from None
     return key.strip(), tree["value"]

@@ -1,6 +1,8 @@
 """A search space: for each dotted key, choices or a range, perhaps only under a condition."""
 
+import math
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -52,12 +54,21 @@ class Dimension(Section):
             raise ValueError("'step' must be positive and fit between 'low' and 'high'.")
         return self
 
+    @property
+    def last(self) -> float | None:
+        """The greatest value of a range. It lies below `high` if the `step` does not divide the range."""
+        if self.step is None:
+            return self.high
+        # In binary fractions, 0.1 would not divide 0.3.
+        low, high, step = (Decimal(str(value)) for value in (self.low, self.high, self.step))
+        return float(low + math.floor((high - low) / step) * step)
+
     def probes(self) -> list[Any]:
-        """Values that stand for all: each choice, or the ends of the range."""
+        """Return values that stand for all: each choice, or the ends of the range."""
         return list(self.choices or (self.low, self.high))
 
     def applies(self, settings: Mapping[str, Any]) -> bool:
-        """Whether the condition holds for these dotted settings."""
+        """Return whether the condition holds for these dotted settings."""
         return all(key in settings and settings[key] in values for key, values in self.when.items())
 
 
@@ -66,7 +77,7 @@ def _is_dimension(node: Mapping[str, Any]) -> bool:
 
 
 def normalise_space(tree: Mapping[str, Any]) -> dict[str, Any]:
-    """A space written with nested or dotted keys, as dotted keys. Null takes a key out."""
+    """Return a space with dotted keys, however it was nested. Null takes a key out."""
     space: dict[str, Any] = {}
     for key, given in leaves(tree, _is_dimension):
         # An override of one field, such as `high`, comes later than the dimension that it amends.

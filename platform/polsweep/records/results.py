@@ -1,21 +1,24 @@
 """The runs of one campaign, or of several side by side, grouped in arms."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 from polsweep.config.objectives import EACH_EPOCH
 from polsweep.errors import InputError
-from polsweep.records.manifest import MAIN, Arm, Manifest
+from polsweep.records.manifest import BASE, MAIN, Arm, Manifest
 from polsweep.records.run_record import Record, read_records
 from polsweep.support.storage import Place
 
 
 @dataclass(frozen=True)
 class Results:
+    """A manifest with its runs. Where campaigns are combined, `sources` has the original of each arm, by its title."""
+
     manifest: Manifest
     records: list[Record]
+    sources: dict[str, Arm] = field(default_factory=dict)
 
     @classmethod
     def read(cls, campaign: Place) -> Self:
@@ -35,6 +38,10 @@ class Results:
     @cached_property
     def _by_id(self) -> dict[str, Record]:
         return {record.run_id: record for record in self.records}
+
+    def source(self, arm: Arm) -> Arm:
+        """Return the arm as its own campaign knows it."""
+        return self.sources.get(arm.title, arm)
 
     def runs(self, arm: Arm) -> list[Record]:
         return [self._by_id[run_id] for run_id in arm.run_ids if run_id in self._by_id]
@@ -56,7 +63,7 @@ class Results:
         return [arm for arm in arms if self.whole_seeds(arm)]
 
     def showcase(self, protocol: str = MAIN) -> Record | None:
-        """Return the run that pictures show: the base's first finished one, whatever its score."""
+        """Return the base's first finished run, whatever its score."""
         base = self.manifest.bases().get(protocol)
         return next(iter(self.finished(base)), None) if base else None
 
@@ -66,32 +73,61 @@ def side_by_side(campaigns: Sequence[Place]) -> Results:
 
     Protocols of the same name, scene and kind of split merge, so that their arms share the first one's base.
     """
+    campaigns = list(dict.fromkeys(campaigns))
     every = [Results.read(campaign) for campaign in campaigns]
     if len({results.manifest.task for results in every}) > 1:
         raise InputError("These campaigns have different tasks, so they cannot be compared. Report each alone.")
-    names = [results.manifest.name for results in every]
-    labels = (
-        names
-        if len(set(names)) == len(names)
-        else [f"{number}. {path.name}" for number, path in enumerate(campaigns, 1)]
-    )
+    labels = _labels([results.manifest.name for results in every], campaigns)
     merged = Manifest(" vs ".join(labels), task=every[0].manifest.task, margin=every[0].manifest.margin)
     merged.complete = all(results.manifest.complete for results in every)
     protocols: dict[str, str] = {}
     records: dict[str, Record] = {}
+    sources: dict[str, Arm] = {}
     for label, results in zip(labels, every, strict=True):
         merged.provenance |= {f"{label}: {key}": value for key, value in results.manifest.provenance.items()}
         for protocol, base in results.manifest.bases().items():
             if not (runs := results.runs(base)):
                 continue
             setting = repr([protocol, runs[0].config["labels_digest"], runs[0].settings["split.kind"]])
-            shared = protocols.setdefault(setting, f"{label}, {protocol}" if protocols else MAIN)
-            for arm in (arm for arm in results.manifest.arms if arm.protocol == protocol and arm.tested):
-                twin = next((other.name for other in merged.arms if other.run_ids == arm.run_ids), None)
-                if twin and arm.stage == "control":
+            if setting not in protocols:
+                names = [protocol, label] if protocol == MAIN else [protocol]
+                protocols[setting] = _first_free(names, f"{label}, {protocol}", protocols.values())
+            for arm in results.manifest.arms:
+                if arm.protocol != protocol or arm.role == "finalist":
                     continue
-                role = "arm" if arm.role == "base" and shared in merged.bases() else arm.role
-                merged.arms.append(replace(arm, name=f"{label}: {arm.name}", role=role, protocol=shared, same_as=twin))
-                found = (record for record in results.runs(arm) if record.arm.role != "trial")
-                records |= {run.run_id: replace(run, arm=merged.arms[-1]) for run in found if run.run_id not in records}
-    return Results(merged, list(records.values()))
+                if entry := _merged_arm(merged, arm, label, protocols[setting]):
+                    merged.arms.append(entry)
+                    sources[entry.title] = arm
+                    records |= {
+                        run.run_id: replace(run, arm=entry) for run in results.runs(arm) if run.run_id not in records
+                    }
+    return Results(merged, list(records.values()), sources)
+
+
+def _labels(job_names: list[str], campaigns: list[Place]) -> list[str]:
+    """Return what tells the campaigns apart: their jobs' names, their folders' names, or else their whole paths."""
+    folders, parents = [path.name for path in campaigns], [path.parent.name for path in campaigns]
+    for names in (job_names, folders, parents):
+        if len(set(names)) == len(names):
+            return names
+    return [str(path) for path in campaigns]
+
+
+def _first_free(names: list[str], last_resort: str, taken: Collection[str]) -> str:
+    return next((name for name in names if name not in taken), last_resort)
+
+
+def _merged_arm(merged: Manifest, arm: Arm, label: str, protocol: str) -> Arm | None:
+    """Return a campaign's arm as the combined report lists it, or None for a control that is there already.
+
+    An unnamed base goes by its campaign's `label`, and a control by its own name, as long as those are free.
+    """
+    if arm.role == "control" and any(set(arm.run_ids) <= set(other.run_ids) for other in merged.arms):
+        return None
+    twin = next((other.name for other in merged.arms if other.run_ids == arm.run_ids), None)
+    short_names = [arm.name] if arm.role == "control" else [label] if arm.name == BASE else []
+    name = _first_free(
+        short_names, f"{label}: {arm.name}", [each.name for each in merged.arms if each.protocol == protocol]
+    )
+    role = "arm" if arm.role == "base" and protocol in merged.bases() else arm.role
+    return replace(arm, name=name, role=role, protocol=protocol, same_as=twin)

@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     from polsweep.data.sampling.layouts import Geography
 
 Epoch = dict[str, float]
+# Every file that polsweep writes into a run's folder, apart from `code/`. `polsweep clean` removes no other.
+OWN_FILES = (
+    *("result.json", "model.pt", "test.npz", "maps.npz", "history.json", "resume-even.pt", "resume-odd.pt"),
+    *("workers.json", "failure.json", "config.json"),
+)
+_PROGRESS_FILES = {"history.json", "result.json", "failure.json"}
 
 
 # Test units are tallied by their distance to training data, in bins that start at these numbers of pixels.
@@ -97,6 +103,14 @@ class RunFolder:
             return {file.name for file in self.path.iterdir()}
         except FileNotFoundError:
             return set()
+
+    def last_progress(self) -> float | None:
+        """Return when the run last wrote an epoch, a result or a failure, in seconds since 1970, if it has."""
+        if isinstance(self.path, Path):
+            times = [(self.path / name).stat().st_mtime for name in self.file_names() & _PROGRESS_FILES]
+        else:
+            times = [written.timestamp() for name, written in self.path.modified().items() if name in _PROGRESS_FILES]
+        return max(times, default=None)
 
     def refresh(self) -> None:
         """NFS may hide a file that another node has just written, until its folder is listed."""

@@ -17,6 +17,7 @@ _OWN_NAME = re.compile(r"((tables|figures)/)?[\w-]+\.\w+")
 
 
 def write_report(results: Results, folder: Place, umap: bool = False) -> dict[str, pd.DataFrame]:
+    """Write the page, its figures and all tables into a folder of their own. Return the tables."""
     from polsweep.reporting.render.page import page_files
 
     if not (folder / _CONTENTS).exists() and folder.exists() and any(folder.iterdir()):
@@ -29,13 +30,13 @@ def write_report(results: Results, folder: Place, umap: bool = False) -> dict[st
     if results.manifest.job:
         files["job.yaml"] = yaml.safe_dump(results.manifest.job, sort_keys=False, allow_unicode=True).encode()
     _write(folder, files)  # The tables first, so that no fault in a figure can cost them.
-    _write(folder, page := page_files(results, tables, umap))
+    _write(folder, page := page_files(results, tables, folder, umap))
     _keep_only(folder, files.keys() | page.keys())
     return tables
 
 
 def write_brief(results: Results, folder: Place) -> dict[str, pd.DataFrame]:
-    """The folder may hold other files, such as the job."""
+    """Write the brief and return the tables. The folder may hold other files, such as the job."""
     from polsweep.reporting.render.brief import brief_files
 
     _refuse_other_kind(folder, "index.html", "a full report")
@@ -44,6 +45,11 @@ def write_brief(results: Results, folder: Place) -> dict[str, pd.DataFrame]:
     _write(folder, files)
     _keep_only(folder, set(files))
     return tables
+
+
+def page_without_links(page: bytes) -> bytes:
+    """Return a copy of `index.html` for a place where links to the files beside it would be dead."""
+    return page.replace(b"<body>", b'<body class="apart">', 1)
 
 
 def _refuse_other_kind(folder: Place, page: str, kind: str) -> None:

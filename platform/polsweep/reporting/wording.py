@@ -1,12 +1,19 @@
 """Metrics and numbers as people read them."""
 
+import re
 from collections.abc import Mapping
+from pathlib import PurePath
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from polsweep.records.manifest import arm_title
+from polsweep.records.manifest import Arm, arm_title
+from polsweep.records.run_record import Record
+from polsweep.support.dotted import flatten
+from polsweep.support.phrases import listed
 
+_PARTS = {"train": "training", "val": "validation", "test": "test"}
 _NAMES = {
     "oa": "OA (%)",
     "aa": "AA (%)",
@@ -30,8 +37,8 @@ _NAMES = {
 def label(metric: str) -> str:
     """Return 'OA (%)' for `oa`, and 'validation OA (%)' for `val_oa`."""
     part, _, name = metric.partition("_")
-    if part in ("train", "val", "test"):
-        return f"{ {'train': 'training', 'val': 'validation', 'test': 'test'}[part] } {_NAMES.get(name, name)}"
+    if part in _PARTS:
+        return f"{_PARTS[part]} {_NAMES.get(name, name)}"
     return _NAMES.get(metric, metric)
 
 
@@ -39,9 +46,11 @@ def number(value: Any, metric: str = "oa", signed: bool = False) -> str:
     """Return a percentage with two decimals, any other number with three figures, and a dash for a missing one."""
     if pd.isna(value):
         return "–"
-    form = ",.0f" if abs(value) >= 1000 else ".3g"
+    form = ",.0f" if abs(value) >= 99.95 else ".3g"
     if label(metric).endswith("(%)"):
         form = ".2f"
+    elif metric.endswith("mse") and 0 < abs(value) < 99.95:
+        form = "#.3g"  # With its trailing zeros, so that the ends of an interval look alike.
     return format(value, f"+{form}" if signed else form).replace("-", "−")
 
 
@@ -57,8 +66,46 @@ def mean_and_spread(row: Mapping[Any, Any], metric: str) -> str:
     return number(mean, metric) + ("" if pd.isna(std) else f" ± {number(std, metric)}")
 
 
+def score_name(metric: str) -> str:
+    """Return a metric's name for a sentence, which is its label without the percent sign."""
+    return label(metric).removesuffix(" (%)")
+
+
+def whole_number(value: Any) -> str:
+    return "–" if pd.isna(value) else f"{value:,}"
+
+
 def setting(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+    """Return a setting's value. Of a path only the file's name is given, since a report may be passed on."""
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    if isinstance(value, str) and PurePath(value).is_absolute():
+        return PurePath(value).name
+    return "null" if value is None else str(value)
+
+
+def settings(changes: Mapping[str, Any]) -> str:
+    """Return dotted changes as 'model.width = 4, train.lr = 0.01'."""
+    return ", ".join(f"{key} = {setting(value)}" for key, value in flatten(changes).items())
+
+
+def scene_name(run: Record) -> str:
+    """Return what to call a run's data: its data set, its file, or for a folder such as T3 also the one above."""
+    origin = run.config["origin"]
+    if origin.get("scenes"):
+        return listed(origin["scenes"])
+    if origin.get("stack"):
+        return f"a stack of {listed(layer['name'] for layer in origin['stack'])}"
+    if not origin.get("path"):
+        return origin.get("name") or setting(origin.get("dataset") or "a simulated scene")
+    path = PurePath(origin["path"])
+    return f"{path.parent.name}/{path.name}" if re.fullmatch(r"[STCstc]\d", path.name) else path.name
+
+
+def row_of(table: pd.DataFrame, arm: Arm) -> dict[Any, Any]:
+    """Return an arm's row of a table, or nothing if it has none."""
+    places = np.flatnonzero((table["arm"].to_numpy() == arm.name) & (table["protocol"].to_numpy() == arm.protocol))
+    return table.iloc[places[0]].to_dict() if len(places) else {}
 
 
 def title(row: Mapping[Any, Any]) -> str:

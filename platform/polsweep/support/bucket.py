@@ -94,6 +94,15 @@ class BucketPath:
             if not missing_ok:
                 raise
 
+    def rmdir(self) -> None:
+        """Remove an empty folder. Arrow leaves a marker object behind when it deletes a folder's last file."""
+        if self.modified():
+            raise OSError(f"{self} is not empty.")
+        self._store.delete_dir(self._key)
+
+    def size(self) -> int:
+        return self._store.get_file_info(self._key).size
+
     def modified(self) -> dict[str, datetime]:
         """Return what lies directly under this path, by name, with its last write on the server's clock."""
         from pyarrow.fs import FileSelector

@@ -3,15 +3,23 @@
 import logging
 import sqlite3
 from contextlib import closing
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from polsweep.support.storage import sqlite_url, write_bytes
+from polsweep.tracking import ARTIFACTS_FOLDER, DATABASE_FILE
 
 # SQLite would apply the journal of an old database to a new one of the same name.
 _SUFFIXES = ("", "-journal", "-wal", "-shm")
 _LOCK_SECONDS = 20  # As long as MLflow itself waits.
+# The tables and columns in which MLflow stores where artifacts lie.
+_LOCATIONS = [
+    ("experiments", "artifact_location"),
+    ("runs", "artifact_uri"),
+    ("logged_models", "artifact_location"),
+    ("model_versions", "storage_location"),
+]
 
 
 def is_broken(file: Path) -> bool:
@@ -44,13 +52,11 @@ def prepare_database(file: Path) -> None:
         return
     from mlflow import MlflowClient
 
-    _disconnect(file)
     _set_aside(file)
     # MLflow creates its tables in many steps, and cannot go on after an interruption between two of them.
     with TemporaryDirectory() as scratch:
         draft = Path(scratch, file.name)
         MlflowClient(sqlite_url(draft)).search_experiments()
-        _disconnect(draft)
         write_bytes(file, draft.read_bytes())
 
 
@@ -64,9 +70,16 @@ def _set_aside(file: Path) -> None:
             part.rename(file.with_name(name + suffix))
 
 
-def _disconnect(file: Path) -> None:
-    """MLflow keeps its connections for as long as the process lives, and they would go on writing to the old file."""
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+def relocate_artifacts(campaign: Path) -> None:
+    """Point the database at the campaign's artifacts where they are now, in case the folder has moved.
 
-    if engine := SqlAlchemyStore._engine_map.get(sqlite_url(file)):
-        engine.dispose()
+    This is the one place that writes to MLflow's tables. MLflow stores absolute locations and has no call to change
+    them. Its only relative ones, `mlflow-artifacts:/`, need a running server, and a new database would lose the
+    user's notes.
+    """
+    here = (campaign / ARTIFACTS_FOLDER).as_uri()
+    with closing(sqlite3.connect(campaign / DATABASE_FILE, timeout=_LOCK_SECONDS)) as database, database:
+        query = "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE ?"
+        earlier = {location for (location,) in database.execute(query, [f"file:%/{ARTIFACTS_FOLDER}"])} - {here}
+        for old, (table, column) in product(earlier, _LOCATIONS):
+            database.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, here))

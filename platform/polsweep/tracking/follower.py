@@ -1,4 +1,4 @@
-"""Keeps MLflow up to date from a thread of the driver, so that a slow or absent server never holds up training."""
+"""Keeping MLflow up to date from a thread of the driver, so that a slow or absent server never holds up training."""
 
 import threading
 from typing import TYPE_CHECKING
@@ -14,6 +14,8 @@ _INTERVAL_SECONDS = 2.0
 
 
 class Follower:
+    """A follower is told which runs have changed, and syncs them every few seconds."""
+
     def __init__(self, campaign: Place, uri: str | None) -> None:
         self._campaign = campaign
         self._uri = with_encoded_credentials(uri) if uri else None
@@ -31,7 +33,7 @@ class Follower:
         self._stop.set()
 
     def finish(self) -> str | None:
-        """Sync everything, once the report is written. Returns what went wrong, if anything did."""
+        """Sync everything, once the report is written. Return what went wrong, if anything did."""
         self.stop()
         if self._thread.ident is not None:
             self._thread.join()

@@ -10,16 +10,17 @@ from typing import NoReturn
 from polsweep.errors import InputError
 from polsweep.records.manifest import Manifest
 from polsweep.support.storage import sqlite_url
-from polsweep.tracking import DATABASE_FILE
-from polsweep.tracking.database import is_broken
+from polsweep.tracking import ARTIFACTS_FOLDER, DATABASE_FILE
+from polsweep.tracking.database import is_broken, relocate_artifacts
+from polsweep.tracking.view import VIEW_TAG, runs_page
 
 _HOST = "127.0.0.1"
 _UNWANTED = ("MLFLOW_SERVER_ENABLE_JOB_EXECUTION", "MLFLOW_ENABLE_AI_GATEWAY")
 
 
 def address(campaign: Path, port: int) -> str:
-    """Where the UI will answer, if it can be started."""
-    Manifest.read(campaign)
+    """Return the address of the campaign's runs in the UI, after checking that the UI can be started."""
+    manifest = Manifest.read(campaign)
     if not (campaign / DATABASE_FILE).exists():
         raise InputError(
             f"{campaign} has no {DATABASE_FILE}. If its job names a tracking server, open that; else run it."
@@ -33,18 +34,25 @@ def address(campaign: Path, port: int) -> str:
         socket.create_server((_HOST, port)).close()
     except OSError as error:
         raise InputError(f"Cannot listen on port {port} ({error.strerror}). Give another with --port.") from None
-    return f"http://{_HOST}:{port}/#/experiments"
+
+    from mlflow import MlflowClient
+    from mlflow.exceptions import MlflowException
+
+    try:
+        experiment = MlflowClient(sqlite_url(campaign / DATABASE_FILE)).get_experiment_by_name(manifest.name)
+    except MlflowException as error:
+        raise InputError(f"Cannot open {campaign / DATABASE_FILE}: {error.message}") from None
+    page = runs_page(experiment.experiment_id, VIEW_TAG in experiment.tags) if experiment else "/experiments"
+    return f"http://{_HOST}:{port}/#{page}"
 
 
 def serve(campaign: Path, port: int) -> NoReturn:
     """Become MLflow's server, on loopback only."""
-    from polsweep.tracking.mirror import relocate_artifacts
-
     campaign = campaign.absolute()
     relocate_artifacts(campaign)
     options = {
         "--backend-store-uri": sqlite_url(campaign / DATABASE_FILE),
-        "--artifacts-destination": str(campaign / "mlartifacts"),
+        "--artifacts-destination": str(campaign / ARTIFACTS_FOLDER),
         "--host": _HOST,
         "--port": str(port),
         "--workers": "1",

@@ -24,11 +24,11 @@ def open_arrays(file: Path, bands: Sequence[str] | None, variable: str | None) -
     format = "NumPy" if file.suffix.lower() == ".npy" else "MATLAB"
     images = {name: array for name, array in arrays.items() if sum(length > 1 for length in array.shape) >= 2}
     stacks = {name: array for name, array in images.items() if len(array.shape) > 2}
-    named = [(channel, array) for name, array in images.items() if name not in stacks and (channel := recognise(name))]
+    named = [(channel, name) for name in images if name not in stacks and (channel := recognise(name))]
     if any(len(array.shape) == 4 for array in stacks.values()):  # Cross products beside a matrix come from it.
-        named = [(channel, array) for channel, array in named if channel.family != "products"]
+        named = [(channel, name) for channel, name in named if channel.family != "products"]
     if named and not (bands or variable):
-        return assemble([(channel, plane_of(array, file)) for channel, array in named], file, format)
+        return assemble([(channel, plane_of(images[name], file, name=name)) for channel, name in named], file, format)
 
     name, array = choose_array(arrays if variable else stacks or images or arrays, variable, file, "variable")
     if len(array.shape) == 4:
@@ -47,14 +47,14 @@ def open_arrays(file: Path, bands: Sequence[str] | None, variable: str | None) -
     )
 
 
-def plane_of(array: StoredArray, file: Path, at: tuple[int, ...] = (), is_last: bool = True) -> Plane:
+def plane_of(array: StoredArray, file: Path, at: tuple[int, ...] = (), is_last: bool = True, name: str = "") -> Plane:
     """Return the image at index `at` of the array's last axes, or of its first."""
     height, width = array.shape[:2] if is_last else array.shape[-2:]
 
     def read(rows: slice, columns: slice) -> np.ndarray:
         return array.read((rows, columns, *at) if is_last else (*at, rows, columns))
 
-    return Plane(file, (height, width), array.is_complex(), read)
+    return Plane(file, (height, width), array.is_complex(), read, f"band {at[0] + 1}" if len(at) == 1 else name)
 
 
 def _matrix_planes(

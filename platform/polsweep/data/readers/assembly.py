@@ -109,7 +109,7 @@ def _by_channel(named: list[tuple[Channel, Plane]], where: Path) -> dict[Channel
         channel = name._replace(tag="")
         if channel in by_channel:
             raise InputError(
-                f"{where} holds {channel} twice ({by_channel[channel].file.name} and {plane.file.name}). "
+                f"{where} holds {channel} twice ({by_channel[channel]} and {plane}). "
                 "Keep one scene, swath or date in it. For a stack, it must hold every channel equally often."
             )
         by_channel[channel] = plane

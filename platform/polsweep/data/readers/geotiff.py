@@ -134,7 +134,8 @@ def _plane(raster: DatasetReader, file: Path, index: int) -> Plane:
             values = raster.read(index, window=window)  # In its own type: asking for floats would drop the phase.
             return np.where(raster.read_masks(index, window=window), values, np.nan) if has_mask else values
 
-    plane = Plane(file, raster.shape, raster.dtypes[index - 1].startswith("complex"), read)
+    band = f"band {index} '{text}'" if (text := raster.descriptions[index - 1]) else f"band {index}"
+    plane = Plane(file, raster.shape, raster.dtypes[index - 1].startswith("complex"), read, band)
     return plane.without(raster.nodatavals[index - 1]).scaled(raster.scales[index - 1], raster.offsets[index - 1])
 
 

@@ -13,12 +13,19 @@ from polsweep.errors import InputError
 
 @dataclass(frozen=True)
 class Plane:
-    """A plane is one image in a file. `read` takes slices of rows and columns, and returns their values."""
+    """A plane is one image in a file. `read` takes slices of rows and columns, and returns their values.
+
+    `band` says which image it is, in a file that may hold several.
+    """
 
     file: Path
     shape: tuple[int, int]
     is_complex: bool
     read: Callable[[slice, slice], np.ndarray]
+    band: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.band} of {self.file.name}" if self.band else self.file.name
 
     def mapped(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
         return replace(self, read=lambda rows, columns: change(self.read(rows, columns)))

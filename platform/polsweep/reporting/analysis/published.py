@@ -69,5 +69,5 @@ def departures(published: Published) -> dict[str, list[str]]:
         kind = "data" if is_data else "protocol"
         if key.startswith(("scale", "seeds", "search")) or key.endswith(_BUDGET):
             kind = "budget"
-        kinds.setdefault(kind, []).append(f"{key} = {'null' if value is None else setting(value)}")
+        kinds.setdefault(kind, []).append(f"{key} = {setting(value)}")
     return kinds

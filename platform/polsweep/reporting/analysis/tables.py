@@ -12,6 +12,7 @@ from polsweep.records.metrics import per_class
 from polsweep.records.results import Results
 from polsweep.records.run_record import Record
 from polsweep.records.standings import pareto_front, ranked
+from polsweep.reporting.analysis.choice import finalist_means
 from polsweep.reporting.analysis.effects import effect_rows, own_intervals
 from polsweep.reporting.analysis.importance import importances
 from polsweep.reporting.analysis.leakage import mean_leakage, missing_classes, pooled_items
@@ -180,12 +181,13 @@ def _trials(results: Results) -> pd.DataFrame:
     for study in manifest.studies:
         places = {trial.number: place for place, trial in enumerate(ranked(study.trials, manifest.objectives), 1)}
         front, choice = pareto_front(study.trials, manifest.objectives), study.choice
+        means = finalist_means(results, study)
         for trial in study.trials:
             row: Row = {"arm": manifest.tuned_arm(study), "trial": trial.number, "run_id": trial.run_id}
             row |= {"rank": places.get(trial.number), "epochs": trial.epochs, "pareto": trial.number in front}
             row["status"] = trial.state if trial.scores else statuses.get(trial.run_id)
             row["chosen"] = choice is not None and choice.winner == trial.run_id
-            row["finalist_mean"] = choice.means.get(trial.run_id) if choice else None
+            row["finalist_mean"] = means.get(trial.run_id)
             rows.append(row | dict(zip(manifest.objectives, trial.scores or (), strict=False)) | trial.point)
     schema = _schema("arm run_id status", "trial rank epochs", " ".join([*manifest.objectives, "finalist_mean"]))
     return _table(rows, schema | {"pareto": "bool", "chosen": "bool"})

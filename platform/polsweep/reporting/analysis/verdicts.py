@@ -118,10 +118,12 @@ def _obstacle(results: Results, arm: Arm, other: Arm) -> str | None:
     whose = "the base's" if other.role == "base" else "the other's"
     # Leaving a diverged seed out would flatter the arm.
     for status, words in (("diverged", "diverged"), ("failed", "failed"), ("unfinished", "are unfinished")):
-        if count := sum(record.status == status for record in ours + theirs):
-            return f"{count} of its or {whose} runs {words}"
-    if any(record.cut_short for record in ours + theirs):
-        return f"a time limit cut its or {whose} runs short"
+        for owner, runs in ((whose, theirs), ("its", ours)):
+            if any(record.status == status for record in runs):
+                return f"some of {owner} runs {words}"
+    for owner, runs in ((whose, theirs), ("its", ours)):
+        if any(record.cut_short for record in runs):
+            return f"a time limit cut {owner} runs short"
     if difference := incomparable(ours + theirs, results.metric):
         return difference
     # A control reads less around a pixel than a network does, and is there to be beaten all the same.

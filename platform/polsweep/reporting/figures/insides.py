@@ -1,5 +1,6 @@
-"""What the base model has learned: its KAN curves, and its latent space."""
+"""What a model has learned: its KAN curves, and its latent space."""
 
+import math
 import re
 import warnings
 from collections.abc import Iterator
@@ -55,7 +56,7 @@ def latents(run: Record, use_umap: bool) -> Iterator[Plot]:
         return
     vectors, classes = arrays["latents"].astype(np.float32), run.config["classes"]
     points = _umap(vectors) if use_umap else np.linalg.svd(vectors - vectors.mean(0), full_matrices=False)[0][:, :2]
-    figure, (axis,) = panels(1, 1, 3.6)
+    figure, (axis,) = panels(1, 1, 3.3 + 0.16 * math.ceil(min(len(classes), _MOST_NAMED) / 5))
     colours = [classes[index]["colour"] for index in arrays["latent_labels"]]
     axis.scatter(*points.T, 12, colours, edgecolors="black", linewidths=0.15)
     method = "UMAP" if use_umap else "principal component"

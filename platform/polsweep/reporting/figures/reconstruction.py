@@ -6,9 +6,12 @@ import numpy as np
 
 from polsweep.data.products.quicklook import composite
 from polsweep.polarimetry.legends import ALPHA_CUTS, CAMERON_COLOURS, ENTROPY_CUTS, ZONE_COLOURS, ZONES, CameronClass
+from polsweep.records.manifest import Arm
+from polsweep.records.results import Results
 from polsweep.records.run_record import Record
-from polsweep.reporting.figures.canvas import COLOURS, Plot, legend, panels
-from polsweep.reporting.figures.classes import draw_confusion, painted, show
+from polsweep.reporting.analysis.pooling import pooled_confusions
+from polsweep.reporting.figures.canvas import COLOURS, Plot, legend, painted, panels, show
+from polsweep.reporting.figures.classes import draw_confusion
 from polsweep.reporting.wording import label
 
 _TITLES = {"pauli": "Pauli", "krogager": "Krogager", "h_alpha": "H-α zones", "cameron": "Cameron"}
@@ -19,20 +22,27 @@ _CLASSES = {
 _SIDES = ("original", "reconstruction")
 
 
-def reconstructions(run: Record) -> Iterator[Plot]:
+def tiles(run: Record) -> Iterator[Plot]:
+    """Yield a few test tiles beside their reconstructions, if the run made any."""
     arrays = run.folder.arrays()
-    if "amplitude_error" not in arrays:
-        return
     if views := [name for name in _TITLES if name in arrays]:
         yield _tiles(run, arrays, views)
+
+
+def fidelity(results: Results, arm: Arm) -> Iterator[Plot]:
+    """Yield what an arm's reconstructions keep of the polarimetry, and their errors."""
+    arrays = results.finished(arm)[0].folder.arrays()
+    if "amplitude_error" not in arrays:
+        return
+    if "h_alpha" in arrays:
         yield _plane(arrays)
-    assert run.result is not None
-    if matrices := run.result.confusion["test"]:
+    if matrices := pooled_confusions([run for folds in results.whole_seeds(arm).values() for run in folds]):
         figure, axes = panels(len(matrices), 2, 3.6)
         for axis, (name, counts) in zip(axes, matrices.items(), strict=True):
-            draw_confusion(axis, np.array(counts)[1:, 1:], _CLASSES[name][0])
+            draw_confusion(axis, counts[1:, 1:], _CLASSES[name][0])
             axis.set(title=_TITLES[name], xlabel=_SIDES[1], ylabel=_SIDES[0])
-        yield Plot("agreement", "What each original class becomes on all test tiles, in percent.", figure)
+        caption = f"What each original class becomes under {arm.title}, in percent, on the test tiles of all seeds."
+        yield Plot("agreement", caption, figure)
     figure, axes = panels(2, 2, 2.2)
     for axis, name in zip(axes, ("amplitude_error", "phase_error"), strict=True):
         axis.hist(arrays[name], 90, histtype="stepfilled", color=COLOURS[0])
@@ -52,7 +62,12 @@ def _tiles(run: Record, arrays: dict[str, np.ndarray], views: list[str]) -> Plot
             show(axis, image, f"{_TITLES[name]}, {side}")
         keys |= dict(zip(*_CLASSES[name], strict=True)) if name in _CLASSES else {}
     legend(figure, list(keys), list(keys.values()), 5)
-    return Plot("reconstruction", f"Test tiles under {run.name}. Both sides share one colour scale.", figure)
+    caption = f"Test tiles under {run.name}. Both sides share one colour scale."
+    if "pauli" in views:
+        caption += (
+            " Red, green and blue are double bounce, volume and surface; for Krogager, diplane, helix and sphere."
+        )
+    return Plot("reconstruction", caption, figure)
 
 
 def _plane(arrays: dict[str, np.ndarray]) -> Plot:

@@ -17,11 +17,19 @@ from polsweep.reporting.wording import label, numbered
 _MOST_SLICES = 16
 
 
-def _scatter(axis: Any, x: Any, trials: pd.DataFrame, objective: str) -> list[Any]:
-    size, is_finished = 16 if len(trials) < 200 else 5, (trials["status"] == "finished").to_numpy()
-    x, y = np.asarray(x, float), trials[objective].to_numpy()
-    pruned = axis.scatter(x[~is_finished], y[~is_finished], size, marker="x", color=GREY, linewidths=0.7)
-    return [axis.scatter(x[is_finished], y[is_finished], size, color=COLOURS[0]), pruned]
+def _scatter(axis: Any, x: Any, trials: pd.DataFrame, objective: str) -> dict[str, Any]:
+    """Draw each trial's own score, and mark the finalists and the chosen one. Return the marks by their meaning."""
+    x, y, size = np.asarray(x, float), trials[objective].to_numpy(), 16 if len(trials) < 200 else 5
+    is_finished, is_chosen = trials["status"] == "finished", trials["chosen"]
+    ring = {"s": 70, "facecolors": "none", "edgecolors": COLOURS[1], "linewidths": 0.9}
+    star = {"s": 110, "marker": "*", "color": COLOURS[4], "edgecolors": "black", "linewidths": 0.5, "zorder": 3}
+    kinds: dict[str, tuple[Any, dict[str, Any]]] = {
+        "pruned, at its last epoch": (~is_finished, {"s": size, "marker": "x", "color": GREY, "linewidths": 0.7}),
+        "finished": (is_finished, {"s": size, "color": COLOURS[0]}),
+        "finalist": (trials["finalist_mean"].notna() & ~is_chosen, ring),
+        "chosen": (is_chosen, star),
+    }
+    return {name: axis.scatter(x[which], y[which], **style) for name, (which, style) in kinds.items() if which.any()}
 
 
 def search(manifest: Manifest, study: Study, tables: dict[str, pd.DataFrame]) -> Iterator[Plot]:
@@ -43,16 +51,19 @@ def search(manifest: Manifest, study: Study, tables: dict[str, pd.DataFrame]) ->
 def _history(study: Study, objective: str, trials: pd.DataFrame, importance: pd.DataFrame) -> Plot:
     finished = trials[trials["status"] == "finished"]
     figure, axes = panels(2 if len(importance) else 1, 2, 2.6)
-    handles = _scatter(axes[0], trials["trial"], trials, objective)
+    marks = _scatter(axes[0], trials["trial"], trials, objective)
     best = finished[objective].cummax() if sign(objective) > 0 else finished[objective].cummin()
-    handles += axes[0].step(finished["trial"].to_numpy(int), best, where="post", color=COLOURS[1])
+    (marks["best so far"],) = axes[0].step(finished["trial"].to_numpy(int), best, where="post", color=GREY, lw=0.8)
+    if len(finalists := trials[trials["finalist_mean"].notna()]):
+        numbers, means = finalists["trial"].to_numpy(int), finalists["finalist_mean"]
+        axes[0].vlines(numbers, finalists[objective], means, COLOURS[1], linewidth=0.7, linestyle=":")
+        marks["its mean as a finalist"] = axes[0].scatter(numbers, means, 14, COLOURS[1], marker="D", zorder=2)
     axes[0].set(xlabel="trial", ylabel=label(objective))
     axes[0].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    legend(figure, ["finished", "pruned, at its last epoch", "best so far"], handles)
+    legend(figure, list(marks), list(marks.values()), 3)
     if not len(importance):
-        return Plot(
-            "search", f"The search's history. Importance needs {FEWEST_TRIALS} trials and an unconditional key.", figure
-        )
+        caption = f"The search's history. Importance needs {FEWEST_TRIALS} trials and an unconditional key."
+        return Plot("search", caption, figure)
     axes[1].barh([plain(key) for key in importance["key"]][::-1], importance["importance"][::-1], color=COLOURS[0])
     axes[1].set_xlabel("importance")
     omitted = [key for key in study.space if key not in set(importance["key"])]
@@ -77,9 +88,14 @@ def _slices(study: Study, objective: str, trials: pd.DataFrame) -> Plot:
         elif given["log"]:
             axis.set(xscale="log", xlim=(given["low"] / 1.2, given["high"] * 1.2))
             axis.tick_params(axis="x", which="minor", labelbottom=given["high"] < 4 * given["low"])
+        elif all(isinstance(value, int) for value in values):
+            axis.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
         _scatter(axis, values, active, objective)
         axis.set(xlabel=plain(key), ylabel=label(objective) if place % 3 == 0 else "")
-    return Plot("slices", "The objective against each searched key. Crosses are pruned trials.", figure)
+    caption = (
+        "Each trial's score against each searched key. Crosses are pruned, rings finalists, and the star was chosen."
+    )
+    return Plot("slices", caption, figure)
 
 
 def _pareto(objectives: list[str], trials: pd.DataFrame) -> Plot:
@@ -87,10 +103,10 @@ def _pareto(objectives: list[str], trials: pd.DataFrame) -> Plot:
     figure, axes = panels(len(others), 2, 2.8)
     for axis, other in zip(axes, others, strict=True):
         front = trials[trials["pareto"]].sort_values(other)
-        beaten = _scatter(axis, trials[other], trials, first)[0]
+        marks = _scatter(axis, trials[other], trials, first)
         (line,) = axis.plot(front[other], front[first], "o-" if len(others) == 1 else "o", color=COLOURS[1])
         for row in front.head(20).to_dict("records"):
             axis.annotate(row["trial"], (row[other], row[first]), (3, 3), textcoords="offset points")
         axis.set(xlabel=label(other), ylabel=label(first))
-    legend(figure, ["Pareto front, with trial numbers", "other trials"], [line, beaten])
+    legend(figure, ["Pareto front, with trial numbers", *marks], [line, *marks.values()], 3)
     return Plot("pareto", "The trials that no other beats on every objective.", figure)

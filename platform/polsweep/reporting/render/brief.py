@@ -6,30 +6,32 @@ import pandas as pd
 
 from polsweep.records.manifest import TO_REPEAT
 from polsweep.records.results import Results
-from polsweep.reporting.render import conclusion
+from polsweep.reporting.analysis.leaderboard import Leaderboard
+from polsweep.reporting.figures.canvas import as_png, drawing
+from polsweep.reporting.render.cautions import cautions
+from polsweep.reporting.render.conclusion import findings
 from polsweep.reporting.render.exports import as_markdown, markdown_text
-from polsweep.reporting.render.page import as_png, drawing, score_sections
 from polsweep.reporting.render.printed import Printed
+from polsweep.reporting.render.sections import score_sections
 
 _DPI = 110
 
 
 def brief_files(results: Results, tables: dict[str, pd.DataFrame]) -> dict[str, bytes]:
-    """The content of each file, by its path. None shows the scene, which its owner may not want shared."""
+    """Return the content of each file, by its path. None shows the scene, which its owner may not want shared."""
     contents: dict[str, bytes] = {}
-    cautions = conclusion.cautions(results, tables)
-    blocks = [f"# {markdown_text(results.manifest.name)}", _bullets(conclusion.findings(results, tables))]
-    blocks += ["Limits:", _bullets(cautions)] if cautions else []
+    blocks = [f"# {markdown_text(results.manifest.name)}", _bullets(findings(results, tables))]
+    if limits := cautions(results, tables):
+        blocks += ["Limits:", _bullets(limits)]
     with drawing():
-        for heading, items in score_sections(results, tables).items():
-            shown = []
+        for heading, items in score_sections(Leaderboard(results), tables):
+            blocks.append(f"## {heading}")
             for item in items:
                 if isinstance(item, Printed):
-                    shown += [as_markdown(item).rstrip()] if item.rows else []
+                    blocks.append(as_markdown(item).rstrip())
                 else:
                     contents[path := f"figures/{item.name}.png"] = as_png(item, _DPI)
-                    shown.append(f"{markdown_text(item.caption)}\n\n![{item.name}]({path})")
-            blocks += [f"## {heading}", *shown] if shown else []
+                    blocks.append(f"{markdown_text(item.caption)}\n\n![{item.name}]({path})")
     # The job that a full report saves holds paths of its machine, so a brief has none to point to.
     facts = [f"{key}: {value}" for key, value in results.manifest.provenance.items() if not key.endswith(TO_REPEAT)]
     blocks += ["## Provenance", _bullets(facts)]

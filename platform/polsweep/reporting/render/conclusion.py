@@ -1,111 +1,182 @@
-"""What a campaign found, in sentences."""
+"""What a campaign found, in a few sentences that lead with the winner."""
 
-from statistics import fmean
 from typing import Any
 
 import pandas as pd
 
-from polsweep.records.manifest import MAIN, Arm
+from polsweep.config.objectives import sign
+from polsweep.records.manifest import BASE, MAIN, Arm
 from polsweep.records.results import Results
-from polsweep.reporting.analysis.leakage import leaks_more
+from polsweep.reporting.analysis.choice import chosen_trial, finalist_means
+from polsweep.reporting.analysis.leaderboard import Leaderboard
 from polsweep.reporting.analysis.verdicts import IDENTICAL, NO_VERDICT, NOT_RESOLVED
-from polsweep.reporting.render import published as comparison
-from polsweep.reporting.wording import interval, label, mean_and_spread, number, setting, title
-from polsweep.support.phrases import counted, listed, percentage
+from polsweep.reporting.render.leakage_sentences import leakage_sentences
+from polsweep.reporting.wording import (
+    interval,
+    mean_and_spread,
+    number,
+    row_of,
+    scene_name,
+    score_name,
+    settings,
+    title,
+)
+from polsweep.support.phrases import counted, listed
 
 _SPLITS = {"blocks": "a block split", "random": "a random split", "mask": "the split of a mask"}
-_OPENINGS = {
-    "better": "Better than the base",
-    "worse": "Worse than the base",
-    "equivalent": "Equivalent to the base",
-    NOT_RESOLVED: "Not resolved",
-}
+_OPENINGS = {"better": "Better than {}", "worse": "Worse than {}", "equivalent": "Equivalent to {}"}
+_OPENINGS[NOT_RESOLVED] = "Not resolved against {}"
+
+Tables = dict[str, pd.DataFrame]
 
 
-def _rows(table: pd.DataFrame, protocol: str, arm: str) -> list[dict[Any, Any]]:
-    chosen = (table["protocol"] == protocol) & ((table["arm"] == arm) | table["arm"].str.endswith(f": {arm}"))
-    return table[chosen].to_dict("records")
-
-
-def findings(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
-    """Return what the campaign found: each protocol's base, its ranking and its leakage, and then the verdicts."""
-    manifest, sentences = results.manifest, []
-    for protocol, base in manifest.bases().items():
-        if not results.whole_seeds(base):
-            continue
-        summary, leakage = (tables[name][tables[name]["protocol"] == protocol] for name in ("summary", "leakage"))
-        sentences.append(_score_sentence(results, base, _rows(summary, protocol, base.name)[0]))
-        sentences += _ranking_sentences(results, summary)
-        nearest = _rows(summary, protocol, "nearest-label")
-        sentences.append(_leak_sentence(_rows(leakage, protocol, base.name)[0], leakage, nearest))
-        if protocol == MAIN:
-            sentences += _search_sentences(results)
-    sentences += _verdict_sentences(results, tables["effects"]) + _tuning_sentences(results)
+def findings(results: Results, tables: Tables) -> list[str]:
+    """Return the conclusion's paragraphs: the winner, the verdicts, the controls, the search and the leakage."""
+    board, manifest = Leaderboard(results), results.manifest
+    paragraphs = []
     if not any(results.whole_seeds(base) for base in manifest.bases().values()):
         has_no_winner = manifest.complete and any(not study.choice for study in manifest.studies[:1])
-        sentences.insert(0, "The search found no winner." if has_no_winner else "The base has no finished seed.")
-    return sentences
+        paragraphs.append("The search found no winner." if has_no_winner else "The base has no finished seed.")
+    winners = [winner for protocol in board.protocols if (winner := board.winner(protocol))]
+    for winner in winners[:1]:
+        paragraphs.append(_headline(board, winner, tables["summary"]))
+        paragraphs.append(" ".join(_rivals(board, winner, tables)))
+    paragraphs.append(_other_protocols(board, winners[1:], tables["summary"]))
+    paragraphs += _verdicts(results, tables["effects"])
+    paragraphs.append(" ".join([*_searches(results), *_unequal_tuning(results)]))
+    paragraphs += leakage_sentences(results, tables)
+    return [paragraph for paragraph in paragraphs if paragraph]
 
 
-def _score_sentence(results: Results, base: Arm, row: dict[Any, Any]) -> str:
-    settings, metric = results.finished(base)[0].settings, f"test_{results.metric}"
-    model, split = settings["model.name"], _SPLITS.get(settings["split.kind"])
-    if split is None:
-        is_by_field = settings["split.by"] == "field" and settings["task"] == "pixel"
-        split = f"{settings['split.folds']} folds of {'whole fields' if is_by_field else 'blocks'}"
-        if settings["split.by"] == "scene":
-            split = f"{settings['split.folds']} scenes, each left out in turn"
-    opening = "" if base.protocol == MAIN else f"Under {base.protocol}: "
-    subject = model if base.name == model else f"{model} ({base.name})"
-    sentence = f"{opening}{subject} has a {label(metric)} of {mean_and_spread(row, metric)}"
-    sentence += f" over {counted(row['seeds'], 'seed')}, on {split}."
-    if settings["split.kind"] == "folds" and pd.notna(row["low"]):
-        sentence += f" On new ground like this, expect {interval(row, '', metric)}."
+def _score(results: Results, summary: pd.DataFrame, arm: Arm) -> str:
+    return number(row_of(summary, arm)[f"test_{results.metric}_mean"], results.metric)
+
+
+def _split_name(run_settings: dict[str, Any]) -> str:
+    if run_settings["split.kind"] in _SPLITS:
+        return _SPLITS[run_settings["split.kind"]]
+    if run_settings["split.by"] == "scene":
+        return f"each of the {run_settings['split.folds']} scenes left out in turn"
+    is_by_field = run_settings["split.by"] == "field" and run_settings["task"] == "pixel"
+    return f"{run_settings['split.folds']} folds of {'whole fields' if is_by_field else 'blocks'}"
+
+
+def _headline(board: Leaderboard, winner: Arm, summary: pd.DataFrame) -> str:
+    results, row, metric = board.results, row_of(summary, winner), f"test_{board.results.metric}"
+    run = results.finished(winner)[0]
+    model = run.settings["model.name"]
+    rivals = [arm for arm in board.arms(winner.protocol) if arm.role != "control" and not arm.same_as]
+    ranked = [arm for arm in rivals if board.rank(arm)]
+    sentence = "" if winner.protocol == MAIN else f"Under {winner.protocol}, "
+    sentence += model if winner.name == model else f"{winner.name} ({model})"
+    if len(ranked) < 2:
+        sentence += " has"
+    elif ranked == rivals:
+        sentence += f" leads the {len(ranked)} arms, with"
+    else:
+        sentence += f" leads the {len(ranked)} arms that have a rank, with"
+    unit = "%" if results.metric == "oa" else ""
+    sentence += f" a {score_name(metric)} of {mean_and_spread(row, metric)}{unit} over {counted(row['seeds'], 'seed')}"
+    sentence += f", on {scene_name(run)} with {_split_name(run.settings)}."
+    if run.settings["split.kind"] == "folds" and pd.notna(row["low"]):
+        sentence += f" On new ground like this, expect {interval(row, '', metric)}{unit}."
     return sentence
 
 
-def _ranking_sentences(results: Results, summary: pd.DataFrame) -> list[str]:
-    ranked, metric = summary[summary["rank"].notna()].sort_values("rank"), f"test_{results.metric}"
-    if (ranked["stage"] != "control").sum() < 2:
-        return []
-    places = (
-        f"{row['rank']}. {row['arm']} ({number(row[f'{metric}_mean'], metric)})" for row in ranked.to_dict("records")
-    )
-    return [f"Ranking: {listed(places, 12)}."]
-
-
-def _search_sentences(results: Results) -> list[str]:
+def _rivals(board: Leaderboard, winner: Arm, tables: Tables) -> list[str]:
+    """Say how the runner-up, the base and the best control stand to the winner."""
+    results, summary = board.results, tables["summary"]
+    others = [arm for arm in board.scored(winner.protocol) if arm is not winner]
+    second = next((arm for arm in others if arm.role != "control" and board.rank(arm)), None)
+    base = next((arm for arm in others if arm.role == "base" and arm is not second), None)
+    control = next((arm for arm in others if arm.role == "control" and board.rank(arm)), None)
     sentences = []
-    for study in results.manifest.studies:
-        for trial in study.trials:
-            if study.choice and trial.run_id == study.choice.winner:
-                chosen = ", ".join(f"{key} = {setting(value)}" for key, value in trial.point.items())
-                whose = f" for {results.manifest.tuned_arm(study)}" if len(results.manifest.studies) > 1 else ""
-                sentences.append(
-                    f"A search of {len(study.trials)} trials{whose} chose {chosen}, on validation data alone."
-                )
+    if second:
+        gap = _gap(tables, winner, second)
+        sentences.append(f"Next is {second.name} with {_score(results, summary, second)}{gap}.")
+    if base:
+        subject = "The base" if base.name == BASE else f"The base, {base.name},"
+        sentences.append(f"{subject} scores {_score(results, summary, base)}.")
+    if control:
+        is_ahead = (board.rank(control) or 0) < (board.rank(winner) or 0)
+        opening = f"But the control {control.name} does better, with"
+        if not is_ahead:
+            opening = f"The best control, {control.name}, scores"
+        sentences.append(f"{opening} {_score(results, summary, control)}{_gap(tables, winner, control)}.")
     return sentences
 
 
-def _verdict_sentences(results: Results, effects: pd.DataFrame) -> list[str]:
-    sentences = []
+def _gap(tables: Tables, winner: Arm, other: Arm) -> str:
+    """Return a clause that says whether two arms differ for real. Against the base, `effects` decides."""
+    if "base" in (winner.role, other.role):
+        row = row_of(tables["effects"], other if winner.role == "base" else winner)
+    else:
+        pairs, names = tables["pairs"], [winner.name, other.name]
+        is_pair = (pairs["protocol"] == winner.protocol) & pairs["arm"].isin(names) & pairs["other"].isin(names)
+        row = next(iter(pairs[is_pair].to_dict("records")), {})
+    if not row or row["verdict"] == IDENTICAL:
+        return ""
+    if row["verdict"] == NO_VERDICT:
+        # The verdicts that follow give the reasons of arms, but not those of controls.
+        return f" (no verdict: {row['note']})" if (winner.role, other.role) == ("base", "control") else " (no verdict)"
+    on_scene, elsewhere = (row[name] in ("better", "worse") for name in ("scene_verdict", "verdict"))
+    if elsewhere:
+        return ", a real difference"
+    if on_scene:
+        return f", a real difference on this scene, but {row['verdict']} on new ground"
+    return ", which is equivalent" if row["scene_verdict"] == "equivalent" else ", a difference that is not resolved"
+
+
+def _other_protocols(board: Leaderboard, winners: list[Arm], summary: pd.DataFrame) -> str:
+    """Say which arm is the best under each further protocol, and where a control beats it."""
+    results, entries = board.results, []
+    for winner in winners:
+        entry = f"under {winner.protocol}, {winner.name} with {_score(results, summary, winner)}"
+        if (first := board.scored(winner.protocol)[0]).role == "control" and board.rank(winner):
+            entry += f" (but the control {first.name} scores {_score(results, summary, first)})"
+        entries.append(entry)
+    return f"The leading arm of each other protocol: {listed(entries)}." if entries else ""
+
+
+def _verdicts(results: Results, effects: pd.DataFrame) -> list[str]:
+    """Return a paragraph that groups the arms by their two verdicts, and one of those that have none."""
+    effects, sentences = effects[effects["stage"] != "control"], list[str]()
+    names = {base.name for base in results.manifest.bases().values()}
+    base = names.pop() if len(names) == 1 and BASE not in names else "the base"
     for on_scene, opening in _OPENINGS.items():
         for elsewhere in dict.fromkeys([on_scene, *_OPENINGS]):
             rows = effects[(effects["scene_verdict"] == on_scene) & (effects["verdict"] == elsewhere)]
-            ordered = rows.sort_values("effect", key=abs, ascending=False).to_dict("records")
-            where = "on this scene and on new ground"
-            if elsewhere != on_scene:
-                where = f"on this scene, but {elsewhere} on new ground"
-            if arms := listed(
-                f"{title(row)} ({number(row['effect'], results.metric, signed=True)})" for row in ordered
-            ):
-                sentences.append(f"{opening} {where}: {arms}.")
-    for note, group in effects[effects["verdict"].isin([NO_VERDICT, IDENTICAL])].groupby("note", sort=False):
-        sentences.append(f"No verdict for {listed(map(title, group.to_dict('records')))}: {note}.")
-    return sentences
+            ordered = rows.sort_values("effect", ascending=sign(results.metric) < 0).to_dict("records")
+            arms = [f"{title(row)} ({number(row['effect'], results.metric, signed=True)})" for row in ordered]
+            where = f" on this scene, but {elsewhere} on new ground"
+            if elsewhere == on_scene:
+                where = "" if on_scene == NOT_RESOLVED else " on this scene and on new ground"
+            if arms:
+                sentences.append(f"{opening.format(base)}{where}: {listed(arms)}.")
+    unjudged = effects[effects["verdict"].isin([NO_VERDICT, IDENTICAL])].groupby("note", sort=False)
+    reasons = [f"No verdict for {listed(map(title, group.to_dict('records')))}: {note}." for note, group in unjudged]
+    return [" ".join(sentences), " ".join(reasons)]
 
 
-def _tuning_sentences(results: Results) -> list[str]:
+def _searches(results: Results) -> list[str]:
+    """Say how the one search chose its trial, or which trial each of several chose."""
+    manifest = results.manifest
+    chosen = [(study, trial) for study in manifest.studies if (trial := chosen_trial(study))]
+    if len(chosen) != 1:
+        entries = listed(f"trial {trial.number} for {manifest.tuned_arm(study)}" for study, trial in chosen)
+        return [f"Searches on validation data alone chose {entries}."] if chosen else []
+    ((study, trial),), objective = chosen, manifest.objectives[0]
+    sentence = f"On validation data alone, the search chose trial {trial.number} of {len(study.trials)}"
+    sentence += f" for {manifest.tuned_arm(study)} ({settings(trial.point)})"
+    means = dict(finalist_means(results, study))
+    if study.choice and (own := means.pop(trial.run_id, None)) is not None and means:
+        rival = max(means.values(), key=lambda mean: sign(objective) * mean)
+        sentence += f": its mean {score_name(objective)} over {counted(len(study.choice.seeds), 'seed')} was "
+        sentence += f"{number(own, objective)}, against {number(rival, objective)} for the next finalist"
+    return [f"{sentence}."]
+
+
+def _unequal_tuning(results: Results) -> list[str]:
     """Say so wherever arms that are set against one another had searches of different sizes."""
     sentences: dict[str, None] = {}
     for protocol in results.manifest.bases():
@@ -121,83 +192,3 @@ def _tuning_sentences(results: Results) -> list[str]:
             advice = "That favours the more tuned; search.each_arm gives all the same budget."
             sentences[f"Tuning was unequal: {', and '.join(budgets)}. {advice}"] = None
     return list(sentences)
-
-
-def _overlap_sentence(base: dict[Any, Any], arms: pd.DataFrame) -> str:
-    """Say how test patches overlap training patches, in words that hold for every one of a protocol's `arms`."""
-    if arms["overlap"].max() == 0:
-        return "No test patch overlaps a training patch"
-    others = [row for row in arms.to_dict("records") if leaks_more({"overlap": row["overlap"]}, base)]
-    named = listed(f"{row['arm']} ({percentage(row['overlap'])})" for row in others)
-    if base["overlap"] == 0:
-        return f"Test patches overlap a training patch in {named}, though none does in the base"
-    sentence = f"In the base, {percentage(base['overlap'])} of test patches overlap a training patch"
-    return f"{sentence}, and more do in {named}" if others else sentence
-
-
-def _leak_sentence(leak: dict[Any, Any], arms: pd.DataFrame, nearest: list[dict[Any, Any]]) -> str:
-    if pd.isna(leak["overlap"]):
-        return "The patches' positions are unknown, so their overlap with training patches could not be measured."
-    sentence = f"{_overlap_sentence({'overlap': leak['overlap']}, arms)}; "
-    if pd.isna(leak["median_distance"]):
-        sentence += "all training data lies in other scenes."
-    else:
-        sentence += f"the median distance to training data is {counted(round(leak['median_distance']), 'pixel')}."
-    if (most := arms["val_overlap"].max()) > 0:
-        sentence += f" Up to {percentage(most)} of an arm's test patches overlap a validation patch."
-    elif most == 0:
-        sentence += " No test patch overlaps a validation patch."
-    if pd.notna(leak["in_trained_field"]):
-        sentence += (
-            f" Of the base's test pixels, {percentage(leak['in_trained_field'])} lie in a field that also trained."
-        )
-    if nearest and nearest[0]["seeds"]:
-        score = number(nearest[0]["test_oa_mean"])
-        sentence += f" Copying the nearest training pixel's label, with no radar data, scores {score}."
-    return sentence
-
-
-def cautions(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
-    """Return what limits the findings."""
-    runs, sentences = tables["runs"], comparison.cautions(results)
-    if not results.manifest.complete:
-        sentences.append("The campaign has not ended. Run its job again to finish it.")
-    counts = runs["status"].value_counts()
-    for status in counts.index.intersection(["diverged", "failed"]):
-        sentences.append(f"{counts[status]} run(s) {status}, and are in no mean.")
-    if runs["cut_short"].any():
-        sentences.append(f"A time limit cut {runs['cut_short'].sum()} run(s) short; their arms are marked †.")
-    if lost := [run.run_id for run in results.records if run.has_lost_history]:
-        sentences.append(f"These runs have lost their history.json, and with it their curves: {listed(lost)}.")
-    tested = [run for run in results.records if run.shows("test")]
-    if any(run.subsampled and "test_sample" not in run.config["versions"] for run in tested):
-        sentences.append(
-            "These test scores come from a subsample whose classes are weighted unlike the test region's, so they may "
-            "be off by points. Run the job again to score it anew."
-        )
-    if not results.manifest.job and len(results.manifest.bases()) > 1:
-        sentences.append("Arms on different scenes or kinds of split are listed, but not set against one another.")
-    for arm in results.manifest.arms:
-        if arm.role in ("base", "arm") and (trained := results.runs(arm)):
-            asked = trained[0].settings.get("split.train", 0) * trained[0].settings.get("split.scale", 1)
-            # Folds keep a fifth and their buffers out of training, so a large share means all that is left.
-            is_meant = trained[0].fold is None or asked < 0.5
-            if is_meant and (share := fmean(run.config["train_share"] for run in trained)) < 0.8 * asked:
-                got = f"{share:.1%} of the labels, not the {asked:.1%} asked for"
-                sentences.append(f"{arm.title} trains on {got}: the training region holds no more.")
-    for (protocol, names), _ in tables["leakage"].groupby(["protocol", "cut_classes"], sort=False):
-        where = "" if protocol == MAIN else f" under {protocol}"
-        sentences.append(
-            f"Classes with one usable field{where}, which was cut to both train and test them: {names}. "
-            "Their scores do not speak of new fields."
-        )
-    consequences = {
-        "train": "so the runs that lack them cannot predict them",
-        "val": "so they steer no choice",
-        "test": "so AA and F1 are means over the other classes",
-    }
-    for part, consequence in consequences.items():
-        for (protocol, names), _ in tables["leakage"].groupby(["protocol", f"{part}_missing"], sort=False):
-            where = "" if protocol == MAIN else f" under {protocol}"
-            sentences.append(f"Classes missing from the {label(f'{part}_data')}{where}, {consequence}: {names}.")
-    return sentences

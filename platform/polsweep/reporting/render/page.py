@@ -2,29 +2,33 @@
 
 import base64
 import io
-import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import os
 from dataclasses import dataclass
 from importlib.resources import files
-from itertools import chain
+from pathlib import Path
+from urllib.parse import quote
 
 import jinja2
-import matplotlib
 import pandas as pd
 
+from polsweep.records.manifest import Arm
 from polsweep.records.results import Results
-from polsweep.reporting.figures import arms, classes, insides, reconstruction, sampling, search
-from polsweep.reporting.figures.canvas import STYLE, Plot
-from polsweep.reporting.render import conclusion, printed
-from polsweep.reporting.render import published as comparison
-from polsweep.reporting.render.exports import as_latex, as_markdown
+from polsweep.records.run_record import Record
+from polsweep.reporting.analysis.leaderboard import Leaderboard
+from polsweep.reporting.figures.canvas import Plot, as_png, drawing
+from polsweep.reporting.render.cautions import cautions
+from polsweep.reporting.render.commands import predict_command
+from polsweep.reporting.render.conclusion import findings
+from polsweep.reporting.render.exports import as_markdown, printed_as_csv
+from polsweep.reporting.render.gallery import Gallery
+from polsweep.reporting.render.latex import as_latex
 from polsweep.reporting.render.printed import Printed
-from polsweep.reporting.render.scenes import by_scene
+from polsweep.reporting.render.printed.arms import description
+from polsweep.reporting.render.sections import score_sections
+from polsweep.reporting.wording import number, row_of, scene_name
+from polsweep.support.storage import Place
 
 _PRINT_DPI, _PICTURE_DPI, _SCREEN_DPI = 300, 170, 115
-
-Sections = dict[str, Iterable[Printed | Plot]]
 
 
 @dataclass(frozen=True)
@@ -35,79 +39,93 @@ class _Picture:
     width: int
 
 
-def score_sections(results: Results, tables: dict[str, pd.DataFrame]) -> Sections:
-    summary, effects = tables["summary"], tables["effects"]
-    return {
-        "Beside the paper": comparison.printed_tables(results, tables["published"]),
-        "Results": [
-            printed.scores(results, summary),
-            printed.ranking(results, summary),
-            printed.costs(results, summary),
-            *sampling.sampling_rates(results, tables["published"]),
-            *by_scene(results, tables["scenes"]),
-            *printed.per_class(results, tables),
-        ],
-        "Effects": chain(arms.forest(results, effects), [printed.effects(results, effects)]),
-        "Leakage": chain([printed.leakage(tables["leakage"])], arms.by_distance(results, tables["distances"])),
-        "Search": chain(
-            *(search.search(results.manifest, study, tables) for study in results.manifest.studies),
-            [printed.trials(results, study, tables["trials"]) for study in results.manifest.studies],
-            [printed.importance(tables["importance"])],
-        ),
-        "Training": chain(arms.curves(results, tables["epochs"]), [printed.troubles(tables["runs"])]),
-    }
+@dataclass(frozen=True)
+class _ArmView:
+    """What the page shows of one arm. Each of its `runs` comes with a link to its folder, if there can be one."""
+
+    title: str
+    score: str
+    description: str
+    command: str | None
+    runs: list[tuple[Record, str | None]]
+    pictures: list[_Picture]
 
 
-def _picture_sections(results: Results, umap: bool) -> Sections:
-    run = results.showcase()
-    return {
-        "Maps and errors": chain(classes.confusions(results), classes.maps(results)),
-        "Reconstruction": reconstruction.reconstructions(run) if run else (),
-        "Inside the model": chain(insides.kan_curves(run), insides.latents(run, umap)) if run else (),
-    }
+def _saved_table(table: Printed, contents: dict[str, bytes]) -> Printed:
+    contents[f"tables/{table.name}-printed.csv"] = printed_as_csv(table).encode("utf-8-sig")
+    contents[f"tables/{table.name}.md"] = as_markdown(table).encode()
+    contents[f"tables/{table.name}.tex"] = as_latex(table).encode()
+    return table
 
 
-@contextmanager
-def drawing() -> Iterator[None]:
-    # A glyph that the font lacks, in a user's names, is no reason for a warning.
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore", category=UserWarning):
-        yield
+def _saved_plot(plot: Plot, contents: dict[str, bytes]) -> _Picture:
+    png, pdf = as_png(plot, _PICTURE_DPI), io.BytesIO()
+    plot.figure.set_layout_engine("none")  # Laying out is the slow part, and is done.
+    plot.figure.savefig(pdf, format="pdf", dpi=_PRINT_DPI, metadata={"CreationDate": None})
+    contents |= {f"figures/{plot.name}.png": png, f"figures/{plot.name}.pdf": pdf.getvalue()}
+    width = round(_SCREEN_DPI * plot.figure.get_figwidth())
+    return _Picture(plot.name, plot.caption, base64.b64encode(png).decode(), width)
 
 
-def as_png(plot: Plot, dpi: int) -> bytes:
-    plot.figure.savefig(png := io.BytesIO(), format="png", dpi=dpi, pil_kwargs={"compress_level": 3})
-    return png.getvalue()
+def _link(target: Place, report: Place) -> str | None:
+    """Return the relative URL of a folder, if both it and the report lie on a disk."""
+    if not (isinstance(target, Path) and isinstance(report, Path)):
+        return None
+    return quote(os.fsencode(Path(os.path.relpath(target, report)).as_posix())) + "/"
 
 
-def _saved(item: Printed | Plot, contents: dict[str, bytes]) -> Printed | _Picture:
-    if isinstance(item, Printed):
-        contents[f"tables/{item.name}.md"] = as_markdown(item).encode()
-        contents[f"tables/{item.name}.tex"] = as_latex(item).encode()
-        return item
-    png, pdf = as_png(item, _PICTURE_DPI), io.BytesIO()
-    item.figure.set_layout_engine("none")  # Laying out is the slow part, and is done.
-    item.figure.savefig(pdf, format="pdf", dpi=_PRINT_DPI, metadata={"CreationDate": None})
-    contents |= {f"figures/{item.name}.png": png, f"figures/{item.name}.pdf": pdf.getvalue()}
-    width = round(_SCREEN_DPI * item.figure.get_figwidth())
-    return _Picture(item.name, item.caption, base64.b64encode(png).decode(), width)
+def _view(results: Results, arm: Arm, summary: pd.DataFrame, report: Place, pictures: list[_Picture]) -> _ArmView:
+    return _ArmView(
+        arm.title,
+        number(row_of(summary, arm)[f"test_{results.metric}_mean"], results.metric),
+        description(results, arm),
+        predict_command(results, arm),
+        [(run, _link(run.folder.path, report)) for run in results.finished(arm)],
+        pictures,
+    )
 
 
-def page_files(results: Results, tables: dict[str, pd.DataFrame], umap: bool) -> dict[str, bytes]:
-    """The content of each file, by its path in the report."""
+def _provenance(results: Results) -> dict[str, str]:
+    scenes = dict.fromkeys(map(scene_name, results.records))
+    checksums = dict.fromkeys(pair for record in results.records for pair in record.config["checksums"].items())
+    facts = {"Data": "; ".join(scenes)} if scenes else {}
+    facts |= {f"SHA-256 {place} ({kind})": value for place, (kind, value) in enumerate(checksums, 1)}
+    return facts | results.manifest.provenance
+
+
+def page_files(results: Results, tables: dict[str, pd.DataFrame], report: Place, umap: bool) -> dict[str, bytes]:
+    """Return the content of each file of the page, by its path in the folder `report`."""
     contents: dict[str, bytes] = {}
+    board, summary = Leaderboard(results), tables["summary"]
+    gallery, winner = Gallery(board, umap), board.winner()
     with drawing():
         sections = {
-            heading: [_saved(item, contents) for item in items if isinstance(item, Plot) or item.rows]
-            for heading, items in (score_sections(results, tables) | _picture_sections(results, umap)).items()
+            heading: [
+                _saved_table(item, contents) if isinstance(item, Printed) else _saved_plot(item, contents)
+                for item in items
+            ]
+            for heading, items in score_sections(board, tables)
         }
-    checksums = dict.fromkeys(pair for record in results.records for pair in record.config["checksums"].items())
-    provenance = {f"SHA-256 {number} ({kind})": value for number, (kind, value) in enumerate(checksums, 1)}
+        scenes = [_saved_plot(plot, contents) for plot in gallery.scenes()]
+        views = [
+            _view(results, arm, summary, report, [_saved_plot(plot, contents) for plot in plots])
+            for arm, plots in gallery.pictures()
+        ]
+    # The pictures follow what says who won, and go before the details.
+    leading = {name: sections.pop(name) for name in ("Beside the paper", "Results", "Effects") if name in sections}
     template = jinja2.Template(files(__package__).joinpath("page.html").read_text("utf-8"), autoescape=True)
     page = template.render(
         name=results.manifest.name,
-        findings=conclusion.findings(results, tables),
-        cautions=conclusion.cautions(results, tables),
-        sections={heading: items for heading, items in sections.items() if items},
-        provenance=provenance | results.manifest.provenance,
+        findings=findings(results, tables),
+        cautions=cautions(results, tables),
+        winner=next((view for view in views if winner and view.title == winner.title), None),
+        has_job=bool(results.manifest.job),
+        table_names=[name for name, table in tables.items() if len(table)],
+        leading=leading,
+        scenes=scenes,
+        views=views,
+        unpictured=sum(len(board.scored(protocol)) for protocol in board.protocols) - len(views),
+        details=sections,
+        provenance=_provenance(results),
     )
     return contents | {"index.html": page.encode()}

@@ -1,14 +1,14 @@
-"""A paper's figures beside the campaign's, as printed tables and as cautions."""
+"""A paper's figures beside the campaign's, as printed tables."""
 
 from collections.abc import Iterator
 
 import pandas as pd
 
 from polsweep.records.results import Results
-from polsweep.reporting.analysis.published import departures, quoted
-from polsweep.reporting.render.printed import Printed, budget
+from polsweep.reporting.analysis.published import quoted
+from polsweep.reporting.render.printed import Printed
+from polsweep.reporting.render.printed.captions import budget
 from polsweep.reporting.wording import label, number
-from polsweep.support.phrases import listed
 
 _COST_LABELS = {
     "parameters": "Real parameters",
@@ -17,19 +17,6 @@ _COST_LABELS = {
     "macs": "MACs",
     "inference_ms": "Inference (ms)",
 }
-
-
-def cautions(results: Results) -> list[str]:
-    published = quoted(results)
-    if published is None:
-        return []
-    changed = departures(published).items()
-    sentences = [f"The {kind} differs from that of the published figures: {listed(keys)}." for kind, keys in changed]
-    sentences += [f"Unlike the paper: {difference}" for difference in published.differences]
-    for doubt in published.unsound:
-        whose = f" of {listed(doubt.arms, 12)}" if doubt.arms else ""
-        sentences.append(f"‡ The published figures{whose} are unsound. {doubt.why}")
-    return sentences
 
 
 def printed_tables(results: Results, table: pd.DataFrame) -> Iterator[Printed]:

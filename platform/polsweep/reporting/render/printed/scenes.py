@@ -3,19 +3,21 @@
 import pandas as pd
 
 from polsweep.records.manifest import MAIN
-from polsweep.records.results import Results
-from polsweep.reporting.render.printed import Printed, budget
+from polsweep.reporting.analysis.leaderboard import Leaderboard
+from polsweep.reporting.render.printed import Printed
+from polsweep.reporting.render.printed.captions import budget
 from polsweep.reporting.wording import label, mean_and_spread, numbered
 
 _MOST_ARMS = 16
 
 
-def by_scene(results: Results, table: pd.DataFrame) -> list[Printed]:
+def by_scene(board: Leaderboard, table: pd.DataFrame) -> list[Printed]:
     """Return a table for each protocol that has several scenes, with a row for each scene and a column for each arm."""
+    results = board.results
     printed, metric = [], f"test_{results.metric}"
     for place, protocol in enumerate(results.manifest.bases(), 1):
         own = table[table["protocol"] == protocol]
-        arms = [arm for arm in results.distinct_arms(protocol) if arm.name in set(own["arm"])]
+        arms = [arm for arm in board.scored(protocol) if arm.name in set(own["arm"])]
         if not arms:
             continue
         cells = {
