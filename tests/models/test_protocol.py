@@ -126,7 +126,8 @@ def test_an_ensemble_learns_from_the_mean_of_its_members_losses(tmp_path, task):
     items = run.task.train_items[:3]
     labels, logits = run.task.labels[run.task.units(items)].long(), run.model(run.task.inputs(items), True)
     losses = [F.cross_entropy(member, labels, ignore_index=-1, reduction="sum") for member in logits.unbind(2)]
-    torch.testing.assert_close(run.task.summed_loss(run.model, items, 0), sum(losses) / 2)
+    batch = run.task.training_set.batch(torch.arange(3))
+    torch.testing.assert_close(run.task.summed_loss(run.model, batch, 0), sum(losses) / 2)
 
 
 def test_our_ensemble_in_a_users_function_is_trained_as_one_model(tmp_path):

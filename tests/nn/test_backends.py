@@ -67,6 +67,9 @@ def test_the_models_reach_every_cpu_kernel(monkeypatch):
     monkeypatch.setattr(backends, "kernels_for", lambda _: spies)
     z = torch.randn(2, 3, 4, 4, dtype=torch.complex64)
     polsweep.create_model("cv-cpkan", in_channels=3, num_classes=2, patch_size=4)(z)
+    multiview = polsweep.create_model("multiview", in_channels=3, num_classes=2, patch_size=3)
+    multiview(z[..., :3, :3])
+    multiview.eval().dense_form(3).logits(z[0], torch.arange(2), torch.arange(2))
     for projection in ("norm", "polydec", "mlp"):
         polsweep.create_model("unet", in_channels=3, num_classes=2, width=8, depth=1, projection=projection)(z)
     assert {formula.__name__ for formula in table} - reached == (set() if HAS_AVX512 else {"pointwise"})

@@ -1,5 +1,6 @@
 """Campaigns that commit 8df2d27 wrote go on reporting, predicting and resuming. `write_format_1.py` made them."""
 
+import dataclasses
 import io
 import json
 import shutil
@@ -16,6 +17,7 @@ from campaigns import assert_mlflow_agrees, run_job, start_run
 from exported import assert_export_equals_predict
 from polsweep.errors import InputError
 from polsweep.inference.checkpoint import load_predictor
+from polsweep.models.registry import MODELS
 from polsweep.records.results import Results
 from polsweep.reporting.analysis.tables import build_tables
 from polsweep.reporting.render.cautions import cautions
@@ -136,7 +138,9 @@ def test_an_interrupted_search_goes_on_to_the_end_of_an_undisturbed_one(released
     np.testing.assert_allclose(tables["runs"]["val_loss"], whole["val_loss"], rtol=1e-2)
 
 
-def test_a_biased_subsample_is_flagged_and_then_scored_anew(released):
+def test_a_biased_subsample_is_flagged_and_then_scored_anew(released, monkeypatch):
+    # The stored runs are of multiview, whose own version has risen since, and would have both arms train again.
+    monkeypatch.setitem(MODELS, "multiview", dataclasses.replace(MODELS["multiview"], results_version=1))
     folder = released / "subsampled"
     results, old_runs = Results.read(folder / "out"), set(folder.glob("out/runs/*/*"))
     assert any("weighted unlike" in text for text in cautions(results, build_tables(results)))
@@ -150,7 +154,10 @@ def test_a_biased_subsample_is_flagged_and_then_scored_anew(released):
 
     shutil.rmtree(folder / "out")
     fresh = run_again(folder)[0]["runs"].set_index("arm")
-    np.testing.assert_allclose(runs[["val_loss", "test_loss"]], fresh[["val_loss", "test_loss"]], rtol=1e-3)
+    losses = ["val_loss", "test_loss"]
+    np.testing.assert_allclose(runs.loc["best", losses].tolist(), fresh.loc["best", losses].tolist(), rtol=1e-3)
+    # The base has the weights of the older version, which differ a little from fresh ones.
+    np.testing.assert_allclose(runs.loc["base", losses].tolist(), fresh.loc["base", losses].tolist(), rtol=0.05)
 
 
 def test_its_mlflow_database_and_logged_model_go_on_working(released):

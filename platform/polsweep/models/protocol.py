@@ -5,6 +5,8 @@ All of it is optional. docs/extending.md has an example.
 On the model:
     dense_form(patch_size)            evaluates all the patches of a window at once; see `DenseForm`
     effective_patch_size              sets how many patches are evaluated together; see `effective_patch_size`
+    fit_inputs(batches)               is called once with the training inputs; see `fit_inputs`
+    precompute(z)                     does the work that no weight changes, once for each item; see `precomputation`
     head                              is the layer whose inputs the report draws; see `latent_layer`
 On the model, or on any layer within it:
     apply_epoch_settings(settings)    is called before each epoch; see `apply_epoch_settings`
@@ -20,7 +22,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -115,6 +117,26 @@ def dense_form(model: nn.Module, patch_size: int) -> DenseForm | None:
     """
     method = vars(type(model)).get("dense_form")
     return method(model, patch_size) if method else None
+
+
+def fit_inputs(model: nn.Module, batches: Iterable[Tensor]) -> None:
+    """Show the training items' inputs to `model.fit_inputs`, if there is one, before training starts.
+
+    The batches are complex64 (N, C, size, size). Of very many items they hold a sample, and under DDP each worker
+    gets its own share. A checkpoint must keep whatever is fitted, so it belongs in buffers.
+    """
+    if method := getattr(model, "fit_inputs", None):
+        method(batches)
+
+
+def precomputation(model: nn.Module) -> Callable[[Tensor], tuple[Tensor, ...]] | None:
+    """Return `model.precompute`, or None if the model's own class does not define that method.
+
+    It maps inputs to a tuple of tensors with a row for each input, which neither weights nor random numbers may
+    affect. Training then keeps these for its items, if they fit in memory and no augmentation changes the inputs, and
+    passes a batch's tuple to `forward` in place of `z`. An inherited method does not count, as with `dense_form`.
+    """
+    return model.precompute if "precompute" in vars(type(model)) else None  # type: ignore[return-value]
 
 
 def effective_patch_size(model: nn.Module, patch_size: int) -> int:

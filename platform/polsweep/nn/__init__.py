@@ -9,6 +9,10 @@ The layers of CV-CPKAN:
 The layers of the shift-equivariant networks:
     polyphase, phases, projections: the samplers, an image's four phases, and maps from complex scores to real ones
 The rest:
+    cells: the costly steps of the multiview ensemble
     baselines: layers that only the baseline models use
-    backends, cpu, cuda: the choice between a torch formula and a kernel, and the kernels (see docs/kernels.md)
+    losses: the classification losses
+    distributed: sums over the workers of a DDP group
+    backends, verification: the choice between a torch formula and a kernel, and the check of one against the other
+    cpu, cuda: the kernels (see docs/kernels.md)
 """

@@ -3,9 +3,11 @@
 import torch
 from torch import Tensor, nn
 
+from polsweep.nn import circular
 from polsweep.nn.backends import operation
-from polsweep.nn.norm import Affine, FullGainBatchNorm2d
-from polsweep.nn.parts import from_parts, part_count, to_parts
+from polsweep.nn.layers import CircularConv2d, is_hooked
+from polsweep.nn.norm import Affine, BatchNorm2d, FullGainBatchNorm2d
+from polsweep.nn.parts import from_parts, part_count, require_channels, to_parts
 
 # A smaller modulus counts as zero, which has no phase: the output is zero and no gradient passes.
 SMALLEST_MODULUS = 1e-6
@@ -35,6 +37,30 @@ def rectify(x: Tensor, matrix: Tensor | None, offset: Tensor | None, residual: T
     return y if residual is None else y + residual
 
 
+@operation
+def activate(x: Tensor, norm: BatchNorm2d | None, offset: Tensor | None, residual: Tensor | None) -> Tensor:
+    """Compute `rectify` after the batch norm `norm`, if there is one."""
+    return rectify(x, None if norm is None else norm.matrix(x), offset, residual)
+
+
+@operation
+def convolve_and_activate(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    exact_shifts: bool,
+    norm: BatchNorm2d | None,
+    offset: Tensor | None,
+    residual: Tensor | None,
+) -> Tensor:
+    """Compute `circular.convolve` and then `activate`. The result and the `residual` are real (N, H, W, outputs·P)."""
+    y = circular.convolve(x, weight, bias, exact_shifts)
+    if y.dtype == torch.bfloat16:
+        y = y.float()
+    rows = y.flatten(0, 2).unflatten(1, (weight.shape[-1], len(weight)))
+    return activate(rows, norm, offset, None if residual is None else residual.reshape(rows.shape)).view(y.shape)
+
+
 class Activation(nn.Module):
     """Applies batch norm, then modReLU: z·ReLU(|z| + b)/|z| with one learned b. Real tensors get ReLU.
 
@@ -61,6 +87,15 @@ class Activation(nn.Module):
     def forward(self, z: Tensor, residual: Tensor | None = None) -> Tensor:
         x = to_parts(z)
         rows = x.flatten(0, 2).unflatten(1, self.row_shape)
-        matrix = None if self.norm is None else self.norm.matrix(rows)
         added = None if residual is None else to_parts(residual).reshape(rows.shape)
-        return from_parts(rectify(rows, matrix, self.offset, added).view(x.shape), self.is_complex)
+        return from_parts(activate(rows, self.norm, self.offset, added).view(x.shape), self.is_complex)
+
+    def after(self, layer: CircularConv2d, z: Tensor, residual: Tensor | None = None) -> Tensor:
+        """Return `self(layer(z), residual)`, as one operation unless a hook or another class has to see the steps."""
+        if type(layer) is not CircularConv2d or is_hooked(layer) or is_hooked(self):
+            return self(layer(z), residual)
+        require_channels([z], layer.weight.shape[3], self.is_complex)
+        convolution = layer.weight, layer.bias, not layer.training
+        added = None if residual is None else to_parts(residual)
+        y = convolve_and_activate(to_parts(z), *convolution, self.norm, self.offset, added)
+        return from_parts(y, self.is_complex)

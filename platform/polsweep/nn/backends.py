@@ -4,7 +4,8 @@ Each operation is written once in plain torch, under the `operation` decorator. 
 runs on any device. A back end is a table of faster kernels for one type of device.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, wraps
 from importlib import import_module
@@ -14,6 +15,9 @@ from typing import Any, NamedTuple, TypeVar, cast
 import torch
 from torch import Tensor
 
+from polsweep.nn.distributed import without_other_workers
+from polsweep.nn.verification import effects, largest_error
+
 Formula = TypeVar("Formula", bound=Callable[..., Tensor])
 
 # For each type of device: the package that its kernels need, and the module that lists them as `KERNELS`.
@@ -22,7 +26,13 @@ BACKENDS = {
     "cuda": ("triton", "polsweep.nn.cuda.kernels"),
 }
 
+# The errors that a kernel may show on its examples. TF32 keeps only three decimal digits of each factor.
+_TOLERANCE, _TF32_TOLERANCE = 2e-4, 2e-2
+
 _uses_kernels = True
+# Why a back end could not be loaded, by its package, and why a kernel was given up, by its operation.
+failures: dict[str, str] = {}
+_passed: set[tuple[Callable[..., Tensor], float]] = set()
 
 
 class Kernel(NamedTuple):
@@ -31,10 +41,13 @@ class Kernel(NamedTuple):
     Attributes:
         run: Returns what the formula would, with the same gradients, up to rounding.
         accepts: Says whether `run` can take these arguments. If not, the formula takes them.
+        examples: Gives tiny arguments on the CPU. On its first use in a process, the kernel must match the formula on
+            them, or it is given up.
     """
 
     run: Callable[..., Tensor]
     accepts: Callable[..., bool]
+    examples: Callable[..., Iterable[tuple[Any, ...]]] | None = None
 
 
 KernelTable = Mapping[Callable[..., Tensor], Kernel]
@@ -46,7 +59,80 @@ def kernels_for(device_type: str) -> KernelTable:
     if device_type not in BACKENDS:
         return {}
     package, module = BACKENDS[device_type]
-    return import_module(module).KERNELS if find_spec(package) else {}
+    try:
+        return import_module(module).KERNELS if find_spec(package) else {}
+    except Exception as error:  # The package may not suit this Python, this NumPy or this torch.
+        _give_up(package, error)
+        return {}
+
+
+def failure_notice() -> str | None:
+    """Return what to tell the user if a kernel has been given up. Later failures do not change it."""
+    for name, reason in failures.items():
+        return f"Plain torch stands in for kernels that do not work here, with the same results. {name}: {reason}"
+    return None
+
+
+def describe_kernels(device_type: str) -> str:
+    """Return what computes the operations on a type of device: the package of its kernels, or the formulas."""
+    table = kernels_for(device_type) if _uses_kernels else {}
+    missing = sorted(failures.keys() & set(map(_name, table)))
+    if not table:
+        return "formulas"
+    package = BACKENDS[device_type][0]
+    return f"{package} (formulas for {', '.join(missing)})" if missing else package
+
+
+def _name(formula: Callable[..., Tensor]) -> str:
+    return f"{formula.__module__.removeprefix('polsweep.nn.')}.{formula.__name__}"
+
+
+def _give_up(name: str, error: Exception) -> None:
+    failures[name] = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+    if len(failures) == 1:
+        warnings.warn(str(failure_notice()), stacklevel=2)
+
+
+def _is_sound(formula: Callable[..., Tensor], kernel: Kernel, device: torch.device) -> bool:
+    """Return whether the kernel builds and matches the formula on its examples. Only the first call has to find out."""
+    if kernel.examples is None or device.type == "meta":
+        return True
+    tolerance = _TF32_TOLERANCE if device.type == "cuda" and torch.backends.cudnn.allow_tf32 else _TOLERANCE
+    if (formula, tolerance) in _passed:
+        return True
+    # The check reads values, which would ruin a capture that a user has started without a warm-up.
+    if _name(formula) in failures or (device.type == "cuda" and torch.cuda.is_current_stream_capturing()):
+        return False
+    try:
+        with _apart_from_the_caller(device):
+            for arguments in kernel.examples():
+                with formulas_only():
+                    expected = effects(formula, arguments, device)
+                if not (error := largest_error(effects(kernel.run, arguments, device), expected)) <= tolerance:
+                    raise ArithmeticError(f"it differs from its formula by {error:.1e}")
+    except torch.OutOfMemoryError:
+        raise
+    except Exception as error:  # Triton raises errors of many kinds if it has no C compiler or no Python headers.
+        _give_up(_name(formula), error)
+        return False
+    _passed.add((formula, tolerance))
+    return True
+
+
+@contextmanager
+def _apart_from_the_caller(device: torch.device) -> Iterator[None]:
+    """Give a check its own random numbers and modes, so that the caller's results are the same with and without it."""
+    with (
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device.type, enabled=False),
+        torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor),
+        torch.device("cpu"),
+        without_other_workers(),
+    ):
+        torch.default_generator.manual_seed(0)
+        yield
 
 
 def operation(formula: Formula) -> Formula:
@@ -57,7 +143,11 @@ def operation(formula: Formula) -> Formula:
         # Under torch.compile, the compiler has to see the formula.
         if _uses_kernels and not torch.compiler.is_compiling():
             kernel = kernels_for(x.device.type).get(dispatch)
-            if kernel is not None and kernel.accepts(x, *arguments, **keywords):
+            if (
+                kernel is not None
+                and kernel.accepts(x, *arguments, **keywords)
+                and _is_sound(dispatch, kernel, x.device)
+            ):
                 return kernel.run(x, *arguments, **keywords)
         return formula(x, *arguments, **keywords)
 

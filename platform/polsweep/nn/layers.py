@@ -7,7 +7,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from polsweep.nn import circular
-from polsweep.nn.parts import from_parts, part_count, real_weight, require_channels, to_parts
+from polsweep.nn.parts import conv_weight, from_parts, part_count, require_channels, to_parts
+
+
+def is_hooked(layer: nn.Module) -> bool:
+    """Return whether a hook watches the layer, which must then be called, and not fused with its neighbours."""
+    return any([layer._forward_pre_hooks, layer._forward_hooks, layer._backward_pre_hooks, layer._backward_hooks])
 
 
 class Conv2d(nn.Module):
@@ -38,8 +43,7 @@ class Conv2d(nn.Module):
         self.bias = nn.Parameter(torch.empty(out_channels * parts).uniform_(-bound, bound))
 
     def forward(self, z: Tensor) -> Tensor:
-        weight = real_weight(self.weight).permute(3, 2, 0, 1)
-        y = F.conv2d(to_parts(z).permute(0, 3, 1, 2), weight, self.bias, padding=self.padding)
+        y = F.conv2d(to_parts(z).permute(0, 3, 1, 2), conv_weight(self.weight), self.bias, padding=self.padding)
         return from_parts(y.permute(0, 2, 3, 1), self.is_complex)
 
 

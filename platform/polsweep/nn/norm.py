@@ -7,15 +7,17 @@ A channel's value is a vector of P parts: two if complex, one if real. The data 
 from typing import Any
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from polsweep.nn.backends import operation
+from polsweep.nn.distributed import sum_over_workers
 from polsweep.nn.parts import from_parts, part_count, to_parts
 
 # A variance below this share of the squared mean is only rounding noise.
-_NEGLIGIBLE_VARIANCE = 1e-10
+NEGLIGIBLE_VARIANCE = 1e-10
+# Rounding leaves a degenerate channel's covariance indefinite by about half this share of its size.
+COVARIANCE_ROUNDING = 2e-7
 
 
 @operation
@@ -45,14 +47,6 @@ def affine(x: Tensor, matrix: Tensor) -> Tensor:
     for column, part in zip(columns, x.unbind(2), strict=True):
         y = torch.addcmul(y, column, part[..., None])
     return y
-
-
-def sum_over_workers(values: Tensor) -> Tensor:
-    """Return the sum of `values` over the workers of a DDP group, or `values` itself outside one."""
-    if dist.is_available() and dist.is_initialized():
-        values = values.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(values)
-    return values
 
 
 class _MeanMoments(torch.autograd.Function):
@@ -137,7 +131,7 @@ class BatchNorm2d(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         x = to_parts(z)
         rows = x.flatten(0, 2).unflatten(1, self.bias.shape)
-        return from_parts(Affine.apply(rows, self.matrix(rows)).view(x.shape), self.is_complex)
+        return from_parts(normalise(rows, self).view(x.shape), self.is_complex)
 
     def matrix(self, rows: Tensor) -> Tensor:
         """Return the float64 (C, P, P + 1) map with which `affine` normalises these real (rows, C, P) values.
@@ -150,14 +144,13 @@ class BatchNorm2d(nn.Module):
             mean, covariance = self.running_mean.double(), self.running_covariance.double()
         parts = rows.shape[2]
         variance = covariance.diagonal(dim1=1, dim2=2).sum(1)[:, None, None]
-        # Rounding leaves a degenerate channel's covariance indefinite by about 1e-7 of its size.
-        ridge = self.eps + (parts - 1) * 2e-7 * variance
+        ridge = self.eps + (parts - 1) * COVARIANCE_ROUNDING * variance
         whitening = _inverse_root(covariance + ridge * torch.eye(parts, device=rows.device))
         linear = self._gain(mean, variance).double() @ whitening
         return torch.cat([linear, self.bias[..., None] - linear @ mean[..., None]], dim=2)
 
     def _gain(self, mean: Tensor, variance: Tensor) -> Tensor:
-        return self.gain[:, [0, 1, 1, 2]].view(-1, 2, 2) if self.is_complex else self.gain[..., None]
+        return torch.stack([self.gain[:, :2], self.gain[:, 1:]], 1) if self.is_complex else self.gain[..., None]
 
     def _batch_statistics(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         raw, count = _MeanMoments.apply(rows)
@@ -169,6 +162,12 @@ class BatchNorm2d(nn.Module):
             self.running_mean.lerp_(mean.to(share.dtype), share)
             self.running_covariance.lerp_(unbiased.to(share.dtype), share)
         return mean, covariance
+
+
+@operation
+def normalise(x: Tensor, norm: BatchNorm2d) -> Tensor:
+    """Apply `norm` to real (rows, C, P) values."""
+    return Affine.apply(x, norm.matrix(x))
 
 
 class FullGainBatchNorm2d(BatchNorm2d):
@@ -186,4 +185,4 @@ class FullGainBatchNorm2d(BatchNorm2d):
     def _gain(self, mean: Tensor, variance: Tensor) -> Tensor:
         if not self.training:
             return self.gain
-        return self.gain * (variance > _NEGLIGIBLE_VARIANCE * mean.detach().square().sum(1)[:, None, None])
+        return self.gain * (variance > NEGLIGIBLE_VARIANCE * mean.detach().square().sum(1)[:, None, None])

@@ -7,6 +7,8 @@ channels alternate real and imaginary parts. Layers return that memory layout, s
 import torch
 from torch import Tensor
 
+from polsweep.nn.backends import operation
+
 
 def part_count(is_complex: bool) -> int:
     """Return the number of real parts in one value, which docstrings call P."""
@@ -80,3 +82,9 @@ def real_matrix(real: Tensor, imag: Tensor, in_axis: int) -> Tensor:
 def real_weight(weight: Tensor) -> Tensor:
     """Turn a (P, height, width, inputs, ..., outputs) weight into one on alternating parts, without the first axis."""
     return real_matrix(weight[0], weight[1], in_axis=2) if len(weight) == 2 else weight[0]
+
+
+@operation
+def conv_weight(x: Tensor) -> Tensor:
+    """Turn a (P, height, width, inputs, outputs) weight into the real one that `F.conv2d` takes."""
+    return real_weight(x).permute(3, 2, 0, 1)

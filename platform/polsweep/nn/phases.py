@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from polsweep.nn.backends import operation
+
 
 def as_phases(x: Tensor) -> Tensor:
     """View real (N, H, W, C) as (N, 2, 2, H/2, W/2, C), by row offset and column offset.
@@ -74,3 +76,15 @@ class Spread(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
         half, weights = ctx.saved_tensors
         return Blend.apply(gradient, weights), None if half is None else _overlaps(gradient, half)
+
+
+@operation
+def blend(x: Tensor, weights: Tensor) -> Tensor:
+    """Compute `Blend`."""
+    return Blend.apply(x, weights)
+
+
+@operation
+def spread(x: Tensor, weights: Tensor) -> Tensor:
+    """Compute `Spread`."""
+    return Spread.apply(x, weights)

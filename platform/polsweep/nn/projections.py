@@ -30,6 +30,16 @@ def polynomial(x: Tensor, weight: Tensor, order: int) -> Tensor:
     return _horner([_horner(list(row.unbind()), b) for row in rows], a)
 
 
+@operation
+def pooled_polynomial(x: Tensor, weight: Tensor, order: int) -> Tensor:
+    """Return each image's float64 (N, 1) mean of the `polynomial` of real (N, H, W, C, 2) parts."""
+    return _image_means(polynomial(x, weight, order))
+
+
+def _image_means(values: Tensor) -> Tensor:
+    return values.mean(3).double().mean((1, 2))
+
+
 def _horner(coefficients: list[Tensor], x: Tensor) -> Tensor:
     *lower, result = coefficients
     for coefficient in reversed(lower):
@@ -73,7 +83,7 @@ class Projection(nn.Module):
 
         Pixels are summed in float64, so that their order, which a shift changes, cannot change a choice.
         """
-        return self.values(_elements(z)).mean(3).double().mean((1, 2))
+        return _image_means(self.values(_elements(z)))
 
 
 def _elements(z: Tensor) -> Tensor:
@@ -117,6 +127,9 @@ class PolyDec(Projection):
 
     def values(self, x: Tensor) -> Tensor:
         return polynomial(x, self.weight, self.order)
+
+    def pooled(self, z: Tensor) -> Tensor:
+        return pooled_polynomial(_elements(z), self.weight, self.order)
 
 
 class Mlp(Projection):

@@ -6,8 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from polsweep.nn.backends import operation
-
 
 @dataclass(frozen=True)
 class Grid:
@@ -48,14 +46,6 @@ class Grid:
         return self.first_knot + self.spacing * knots
 
 
-def features_around(x: Tensor, centres: Tensor) -> Tensor:
-    """Compute `features` for splines with these evenly spaced `centres`."""
-    distance = (x.unsqueeze(-1) - centres).abs() / (centres[1] - centres[0])
-    splines = (F.relu(2 - distance) ** 3 - 4 * F.relu(1 - distance) ** 3) / 6
-    return torch.cat([F.silu(x).unsqueeze(-1), splines], dim=-1)
-
-
-@operation
 def features(x: Tensor, grid: Grid) -> Tensor:
     """Return the terms of Eq. 2 at each value: its SiLU, then each B-spline in closed form.
 
@@ -70,7 +60,10 @@ def features(x: Tensor, grid: Grid) -> Tensor:
         >>> features(torch.tensor(0.0), Grid(size=2))
         tensor([0.0000, 0.0000, 0.1667, 0.6667, 0.1667, 0.0000])
     """
-    return features_around(x.flatten(), grid.centres(like=x)).view(*x.shape, 1 + grid.coefficients)
+    values, centres = x.reshape(-1, 1), grid.centres(like=x)
+    distance = (values - centres).abs() / (centres[1] - centres[0])
+    splines = (F.relu(2 - distance) ** 3 - 4 * F.relu(1 - distance) ** 3) / 6
+    return torch.cat([F.silu(values), splines], dim=-1).view(*x.shape, 1 + grid.coefficients)
 
 
 def kan_conv2d(x: Tensor, weight: Tensor, grid: Grid) -> Tensor:

@@ -153,7 +153,8 @@ class Run:
         """Train for one epoch. Return what was applied and measured, and whether there was time for every batch."""
         train, task = self.settings.train, self.task
         generator = np.random.default_rng([self.settings.training_seed, number])
-        items = task.tensor(generator.permutation(self.spec.split.train))
+        task.prepare_epoch()
+        order = task.tensor(generator.permutation(len(task.training_set)))
         key = int(generator.integers(2**32))
         torch.manual_seed(key + workers.rank())
         applied = epoch_settings(self.settings, number)
@@ -163,26 +164,28 @@ class Run:
         protocol.apply_epoch_settings(self.model, applied)
         self.model.train()
         running, seen = torch.zeros((), dtype=torch.float64, device=task.device), 0
-        for batch in items.split(train.batch_size):
+        for batch in order.split(train.batch_size):
             running += self._step(batch, key)
             seen += len(batch)
             if self._is_past(deadline):
                 break
         logged |= protocol.epoch_statistics(self.model)
-        logged["train_loss"] = float(workers.total(running) / task.count(items[:seen]))
-        return logged, seen == len(items)
+        logged["train_loss"] = float(workers.total(running) / task.training_set.count(order[:seen]))
+        return logged, seen == len(order)
 
     def _step(self, batch: Tensor, key: int) -> Tensor:
         train, task = self.settings.train, self.task
         self.optimizer.zero_grad()
-        compute_loss = partial(task.summed_loss, self.replicated, workers.own_share(batch), key)
+        compute_loss = partial(
+            task.summed_loss, self.replicated, task.training_set.batch(workers.own_share(batch)), key
+        )
         with torch.autocast(task.device.type, torch.bfloat16, enabled=train.precision == "bfloat16"):
             if self.memory_bytes:
                 loss = compute_loss()
             else:
                 loss, self.memory_bytes = loss_and_memory(compute_loss, self.model)
         # DDP averages over workers; this gives the mean over the batch, however unevenly it divides.
-        (loss * (workers.count() / task.count(batch))).backward()
+        (loss * (workers.count() / task.training_set.count(batch))).backward()
         if train.clip_norm:
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), train.clip_norm)
         self.optimizer.step()

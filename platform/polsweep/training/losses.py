@@ -6,21 +6,22 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from polsweep.config.settings import TrainSettings
 from polsweep.errors import InputError
 from polsweep.inference.logits import logit_parts
+from polsweep.nn.losses import Loss, sample_losses
 from polsweep.user_code.loading import blamed, portable, resolve
 
 
-def classification_loss(logits: Tensor, labels: Tensor, settings: TrainSettings) -> Tensor:
-    """Return the real (N,) loss of each sample. For complex logits it is the mean over both parts.
+def loss_of(settings: TrainSettings) -> Loss:
+    """Return the built-in classification loss that the settings name."""
+    return Loss(settings.loss, settings.poly_epsilon, settings.focal_gamma, settings.label_smoothing)
 
-    With p the true class's probability, `ce` is −log p, `poly` adds ε(1 − p) (CV-CPKAN's Eq. 11), and `focal` weighs
-    it by (1 − p)^γ. `mse` is the mean squared difference between the softmax and the one-hot label. For
-    the others, the share `label_smoothing` of the loss is the cross-entropy against all classes alike.
+
+def classification_loss(logits: Tensor, labels: Tensor, settings: TrainSettings) -> Tensor:
+    """Return the real (N,) loss of each sample, as `polsweep.nn.losses.Loss` defines it.
 
     Args:
         logits: Complex or real (N, K).
@@ -31,20 +32,7 @@ def classification_loss(logits: Tensor, labels: Tensor, settings: TrainSettings)
         >>> classification_loss(torch.zeros(1, 2), torch.tensor([0]), TrainSettings(loss="poly"))  # ln 2 + 1/2
         tensor([1.1931])
     """
-    log_p = logit_parts(logits).log_softmax(1)
-    if settings.loss == "mse":
-        return (log_p.exp() - F.one_hot(labels, logits.shape[1]).unsqueeze(-1)).square().mean((1, 2))
-    true = log_p[torch.arange(len(labels), device=labels.device), labels]
-    if settings.loss == "focal":
-        # Clamped, because for γ < 1 the slope at p = 1 is infinite.
-        losses = -true * (1 - true.exp()).clamp(min=1e-12) ** settings.focal_gamma
-    elif settings.loss == "poly":
-        losses = -true + settings.poly_epsilon * (1 - true.exp())
-    else:
-        losses = -true
-    if settings.label_smoothing:
-        losses = losses.lerp(-log_p.mean(1), settings.label_smoothing)
-    return losses.mean(1)
+    return sample_losses(logit_parts(logits), labels, loss_of(settings))
 
 
 def users_loss(settings: TrainSettings, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
@@ -58,7 +46,7 @@ def users_loss(settings: TrainSettings, device: torch.device) -> Callable[[Tenso
     if isinstance(loss, torch.nn.Module):
         loss.to(device)
 
-    def sample_losses(outputs: Tensor, targets: Tensor) -> Tensor:
+    def each_loss(outputs: Tensor, targets: Tensor) -> Tensor:
         if not len(outputs):  # A mean of nothing is NaN, but a worker without items must still join the backward pass.
             return outputs.abs().flatten(1).sum(1)
         with blamed(f"The loss {name} failed"):
@@ -69,7 +57,7 @@ def users_loss(settings: TrainSettings, device: torch.device) -> Callable[[Tenso
             raise InputError(f"{name} returns a mean, which classes cannot weigh. Set train.class_weights to none.")
         return losses.expand(len(outputs)) if losses.ndim == 0 else losses.reshape(len(outputs), -1).mean(1)
 
-    return sample_losses
+    return each_loss
 
 
 def balanced_weights(labels: Tensor, classes: int) -> Tensor:

@@ -34,7 +34,7 @@ def try_one_step(spec: RunSpec) -> None:
         if settings.model_entry.is_ensemble:
             _check_members(task.model(inputs, each_member=True), task.output_shape(items), name)
         if not settings.model_entry.is_fitted:
-            task.summed_loss(task.model, items, 0).backward()
+            task.summed_loss(task.model, task.training_set.batch(torch.arange(len(items))), 0).backward()
     with blamed(f"{name} failed in epoch_statistics"):
         protocol.epoch_statistics(task.model)
     task.model.eval()

@@ -40,6 +40,17 @@ def _normalised(inputs: int, outputs: int, side: int = 3, stride: int = 1) -> nn
     return nn.Sequential(_conv(inputs, outputs, side, stride), BatchNorm2d(outputs, is_complex=False), nn.ReLU())
 
 
+class _RepeatLast(nn.Module):
+    """Repeats the last row and column of (N, C, H, W)."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu:
+            return F.pad(x, (0, 1, 0, 1), mode="replicate")
+        # On a GPU, the gradient of torch's padding adds in an order that changes from run to run.
+        x = torch.cat([x, x[:, :, -1:]], 2)
+        return torch.cat([x, x[..., -1:]], 3)
+
+
 class HaarCnn(nn.Module):
     """Maps complex (N, C, size, size) patches of T3 or C2, with powers of about 1, to real (N, classes) logits."""
 
@@ -63,7 +74,7 @@ class HaarCnn(nn.Module):
             _rectified(2 * w, 4 * w), _rectified(4 * w, 4 * w, 2), _rectified(4 * w, 2 * w, 2)
         )
         # Repeating the last row and column leaves the padding out of the means.
-        self.fuse = nn.Sequential(_normalised(10 * w, 2 * w), nn.ReplicationPad2d((0, 1, 0, 1)), nn.AvgPool2d(2, 1))
+        self.fuse = nn.Sequential(_normalised(10 * w, 2 * w), _RepeatLast(), nn.AvgPool2d(2, 1))
         side = (inputs.patch_size + 2) // 4
         self.mlp = nn.Sequential(
             *(nn.Linear(2 * w * side**2, 100), nn.ReLU(), nn.Dropout(options.dropout)),

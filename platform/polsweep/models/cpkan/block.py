@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from polsweep.models.cpkan.options import CpkanOptions
 from polsweep.nn import kan
 from polsweep.nn.kan import KanConv2d
+from polsweep.nn.layers import is_hooked
 from polsweep.nn.norm import BatchNorm2d
 from polsweep.nn.parts import concatenate, from_parts, require_channels, to_parts
 
@@ -41,16 +42,12 @@ class MultiBranchBlock(nn.Module):
     def forward(self, z: Tensor) -> Tensor:
         # A hook on a layer must see that layer called, with inputs that the fused form never makes.
         layers: list[Any] = [*self.branches, self.norm, self.mix]
-        if not isinstance(self.mix, KanConv2d) or any(map(_is_hooked, layers)):
+        if not isinstance(self.mix, KanConv2d) or any(map(is_hooked, layers)):
             raw = concatenate([branch(z) for branch in self.branches])
             return self.mix(concatenate([raw, self.norm(raw)]))
         require_channels([z], layers[0].in_channels, self.mix.is_complex)
         x = to_parts(z.contiguous(memory_format=torch.channels_last))
         raw = kan.convolve(x, [branch.functions() for branch in layers[:-2]], self.mix.grid)
         rows = raw.flatten(0, 2).unflatten(1, self.norm.bias.shape)
-        mixed = kan.mix(rows, self.norm.matrix(rows), self.mix.functions(), self.mix.grid)
+        mixed = kan.normalise_and_mix(rows, self.norm, self.mix.functions(), self.mix.grid)
         return from_parts(mixed.unflatten(0, raw.shape[:3]), self.mix.is_complex)
-
-
-def _is_hooked(layer: nn.Module) -> bool:
-    return any([layer._forward_pre_hooks, layer._forward_hooks, layer._backward_pre_hooks, layer._backward_hooks])

@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from polsweep.models.raw_matrices import has_data
-from polsweep.nn.norm import sum_over_workers
+from polsweep.nn.distributed import sum_over_workers
 from polsweep.nn.parts import as_real_channels
-from polsweep.polarimetry.log_features import POWER_FLOOR, diagonal_channels, log_powers_and_coherences, upper_triangle
+from polsweep.polarimetry.log_features import POWER_FLOOR, diagonal_channels, upper_triangle
 from polsweep.polarimetry.stacks import split_layers
 
 # Added to each variance before whitening, so that directions of pure rounding are not blown up.
@@ -31,23 +31,51 @@ def cell_means(planes: Tensor, cell: int, stride: int) -> Tensor:
     return sums / sums[:, -1:].clamp(min=1)
 
 
+def _channel_maps(powers: int, products: int) -> tuple[Tensor, Tensor]:
+    """Return two constant matrices, with which the features take few operations.
+
+    The first maps planes to the powers of all channels, and then to the real and the imaginary parts of their cross
+    products. The second maps log powers to the logarithm of the factor that turns each such part into a coherence.
+    """
+    pairs = upper_triangle(powers)[:products]
+    diagonal, real, imag, _ = torch.eye(powers + 2 * products + 1).split([powers, products, products, 1])
+    if powers == 3:
+        # HH and VV, and their cross product, follow from T11, T22 and T12.
+        t11, t22 = diagonal[:1], diagonal[1:2]
+        diagonal = torch.cat([diagonal, (t11 + t22) / 2 + real[:1], (t11 + t22) / 2 - real[:1]])
+        real, imag = torch.cat([real, (t11 - t22) / 2]), torch.cat([imag, -imag[:1]])
+        pairs.append((3, 4))
+    log_scales = torch.zeros(len(pairs), len(diagonal))
+    for row, pair in enumerate(pairs):
+        log_scales[row, list(pair)] = -0.5
+    return torch.cat([diagonal, real, imag]), log_scales.repeat(2, 1)
+
+
 class Features(nn.Module):
     """Computes whitened log powers and coherences: of T3's Pauli channels and of HH and VV, of C2, or of intensities.
 
     Brightness varies from field to field far more than the ratios that tell classes apart. Whitening gives the ratios
-    as much weight. Its statistics are of all the planes that `observe` was given, on all workers.
+    as much weight. Its statistics are of all the planes that `observe` was given, on all workers. A checkpoint holds
+    their `moments`, from which the (count, count + 1) matrix `whitening` follows.
     """
 
     moments: Tensor
+    whitening: Tensor
+    to_channels: Tensor
+    to_log_scales: Tensor
 
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.powers = diagonal_channels(channels)
-        self.products = channels - self.powers
-        self.real_numbers = self.powers + 2 * self.products
-        # HH and VV add two powers and a coherence to those of T3.
-        self.count = self.real_numbers + 4 if self.powers == 3 else self.real_numbers
+        self.real_numbers = 2 * channels - self.powers
+        to_channels, to_log_scales = _channel_maps(self.powers, channels - self.powers)
+        self.count = len(to_channels)
         self.register_buffer("moments", torch.zeros(self.count + 1, self.count + 1, dtype=torch.float64))
+        self.register_buffer("whitening", torch.zeros(self.count, self.count + 1), persistent=False)
+        self.register_buffer("to_channels", to_channels, persistent=False)
+        self.register_buffer("to_log_scales", to_log_scales, persistent=False)
+        self._update_whitening()
+        self.register_load_state_dict_post_hook(Features._update_whitening)
 
     def planes(self, z: Tensor) -> Tensor:
         """Map complex (N, C, H, W) to real (N, P + 1, H, W): the matrices' real numbers, then 1 where there is data."""
@@ -56,36 +84,36 @@ class Features(nn.Module):
 
     def unwhitened(self, planes: Tensor) -> Tensor:
         """Map (N, P + 1, ...) planes, ordered as by `as_real_channels`, to (N, count, ...) log features."""
-        pairs = upper_triangle(self.powers)[: self.products]
-        powers, real, imag, _ = planes.split([self.powers, len(pairs), len(pairs), 1], 1)
-        if self.powers == 3:
-            # HH and VV, and their cross product, follow from T11, T22 and T12.
-            t11, t22 = powers[:, :1], powers[:, 1:2]
-            mean = (t11 + t22) / 2
-            powers = torch.cat([powers, mean + real[:, :1], mean - real[:, :1]], 1)
-            real, imag = torch.cat([real, (t11 - t22) / 2], 1), torch.cat([imag, -imag[:, :1]], 1)
-            pairs.append((3, 4))
-        return torch.cat(log_powers_and_coherences(powers, real, imag, pairs, POWER_FLOOR, axis=1, clip="each part"), 1)
+        columns = planes.movedim(1, 0)
+        with torch.autocast("cuda", enabled=False), torch.autocast("cpu", enabled=False):
+            channels = self.to_channels @ columns.flatten(1).to(self.to_channels.dtype)
+            powers, products = channels.split(self.to_log_scales.shape[::-1])
+            log_powers = powers.clamp(min=POWER_FLOOR).log()
+            coherences = (products * (self.to_log_scales @ log_powers).exp()).clamp(-1, 1)
+        return torch.cat([log_powers, coherences]).unflatten(1, columns.shape[1:]).movedim(0, 1)
 
     @torch.no_grad()
     def observe(self, planes: Tensor) -> None:
-        """Add (N, P + 1) planes to the statistics."""
+        """Add (N, P + 1) planes to the statistics, and whiten by them from now on."""
         rows = F.pad(self.unwhitened(planes).double(), (0, 1), value=1) * planes[:, -1:]
         self.moments += sum_over_workers(rows.T @ rows)
+        self._update_whitening()
 
-    def whitening(self) -> Tensor:
-        """Return the float32 (count, count + 1) matrix that maps [features, 1] to zero mean and unit covariance."""
-        means = self.moments.nan_to_num() / self.moments[-1, -1].clamp(min=1)
+    def _update_whitening(self, *_: object) -> None:
+        # The CPU computes it for every device, so that a checkpoint gives the same matrix everywhere.
+        moments = self.moments.cpu()
+        means = moments.nan_to_num() / moments[-1, -1].clamp(min=1)
         mean = means[:-1, -1:]
         variances, axes = torch.linalg.eigh(means[:-1, :-1] - mean @ mean.T)
-        # Only the symmetric root does not jump as the statistics drift.
+        # Only the symmetric root does not jump with a small change of the statistics.
         root = axes * (variances.clamp(min=0) + _RIDGE).rsqrt() @ axes.T
-        return torch.cat([root, -root @ mean], 1).float()
+        self.whitening.copy_(torch.cat([root, -root @ mean], 1))
 
-    def forward(self, planes: Tensor, whitening: Tensor) -> Tensor:
+    def forward(self, planes: Tensor) -> Tensor:
         """Map (N, P + 1, ...) planes to (N, ..., count) features, which are 0 where there is no data."""
-        features = F.linear(self.unwhitened(planes).movedim(1, -1), whitening[:, :-1], whitening[:, -1])
-        return features * planes[:, -1, ..., None].sign()
+        columns = self.unwhitened(planes).movedim(1, 0)
+        features = torch.addmm(self.whitening[:, -1], columns.flatten(1).T, self.whitening[:, :-1].T)
+        return features.unflatten(0, columns.shape[1:]) * planes[:, -1, ..., None].detach().sign()
 
 
 class StackFeatures(nn.Module):
@@ -115,9 +143,5 @@ class StackFeatures(nn.Module):
         for layer, own in self._by_layer(planes):
             layer.observe(own)
 
-    def whitening(self) -> list[Tensor]:
-        return [layer.whitening() for layer in self.layers]
-
-    def forward(self, planes: Tensor, whitening: list[Tensor]) -> Tensor:
-        pairs = zip(self._by_layer(planes), whitening, strict=True)
-        return torch.cat([layer(own, matrix) for (layer, own), matrix in pairs], -1)
+    def forward(self, planes: Tensor) -> Tensor:
+        return torch.cat([layer(own) for layer, own in self._by_layer(planes)], -1)

@@ -1,8 +1,7 @@
-"""The ensemble's members. Each works in two steps, so that overlapping patches can share the first.
+"""The ensemble's members. Each classifies one grid of cells for each pixel, or many pixels of one window.
 
-`encode` maps cells to codes, in the same way at every position. Its cells lie `spacing` apart in its input: 1 in a
-view's grid, and the view's stride in a region of the scene. `classify` maps the square of codes around a pixel to its
-logits. That square has `taps` codes to a side, `tap_spacing` cells apart.
+`forward` takes the grids of a batch. `at_corners` takes a cell at every position of a window, and does the work that
+overlapping grids share once. Each grid's first cell then has the flat index `corners`.
 """
 
 import math
@@ -14,11 +13,36 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from polsweep.models.multiview.options import MultiviewOptions, View
+from polsweep.nn import cells
+from polsweep.nn.activation import activate
+from polsweep.nn.baselines.products import linear
+from polsweep.nn.distributed import is_distributed
 from polsweep.nn.norm import BatchNorm2d
 
 # Maps planes to whitened features.
 FeatureMap = Callable[[Tensor], Tensor]
 _HEADS, _HIDDEN = 4, 128
+_CPU_PIXELS_AT_ONCE, _DEVICE_PIXELS_AT_ONCE = 2**10, 2**16
+
+
+class _Linear(nn.Linear):
+    """A linear layer on (rows, inputs) that takes the CPU's faster route for many rows."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x) if self.training else linear(x, self.weight, self.bias)
+
+
+class _Dropout(nn.Dropout):
+    """Dropout by uniform numbers, which a CPU draws several times faster than torch's Bernoulli ones."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.training and x.is_cpu:
+            return x * torch.rand_like(x, dtype=torch.float32).ge_(self.p).div_(1 - self.p)
+        return super().forward(x)
+
+
+def _in_batches(rows: Tensor) -> tuple[Tensor, ...]:
+    return rows.split(_CPU_PIXELS_AT_ONCE if rows.is_cpu else _DEVICE_PIXELS_AT_ONCE)
 
 
 class Pooling(nn.Module):
@@ -33,81 +57,103 @@ class Pooling(nn.Module):
     def __init__(self, view: View, features: int, classes: int, options: MultiviewOptions) -> None:
         super().__init__()
         self.view, self.width = view, options.width * 3 // 2
-        self.taps, self.tap_spacing = view.side, 1
         self.embed = nn.Sequential(nn.Linear(features, self.width), nn.GELU(), nn.Linear(self.width, self.width))
         self.likeness = nn.Parameter(torch.zeros(_HEADS, self.width))
         self.log_radii = nn.Parameter(torch.linspace(math.log(1.5), math.log(6), _HEADS))
         offsets = torch.arange(view.side) - view.radius
-        self.register_buffer("squared_distances", (offsets[:, None] ** 2 + offsets**2).flatten().float(), False)
+        self.register_buffer("squared_distances", (offsets[:, None] ** 2 + offsets**2).float(), False)
         self.head = nn.Sequential(
-            nn.Linear(_HEADS * (features + self.width), _HIDDEN),
+            _Linear(_HEADS * (features + self.width), _HIDDEN),
             nn.GELU(),
-            nn.Dropout(options.dropout),
-            nn.Linear(_HIDDEN, _HIDDEN),
+            _Dropout(options.dropout),
+            _Linear(_HIDDEN, _HIDDEN),
             nn.GELU(),
-            nn.Dropout(options.dropout),
-            nn.Linear(_HIDDEN, classes),
+            _Dropout(options.dropout),
+            _Linear(_HIDDEN, classes),
         )
 
-    def _weights(self) -> Tensor:
-        return F.softplus(4 * self.likeness - 1)
+    def forward(self, features: Tensor, planes: Tensor, features_of: FeatureMap) -> Tensor:
+        """Map the (N, side, side, F) features of (N, P + 1, side, side) planes to (N, classes) logits."""
+        means = cells.mean_shift(cells.embed(features, *self.embed.parameters()), planes, *self._weights_and_prior())
+        return self._classify(means, features_of)
 
-    def encode(self, planes: Tensor, features: Tensor, spacing: int | None = None) -> list[Tensor]:
-        """Map (N, P + 1, H, W) planes and their (N, H, W, F) features to (N, H, W, ·) embeddings, biases and planes."""
-        embedded, planes = self.embed(features), planes.movedim(1, -1)
-        return [embedded, 1e4 * (planes[..., -1:] - 1) - embedded.square() @ self._weights().T, planes]
+    def at_corners(self, features: Tensor, planes: Tensor, features_of: FeatureMap, corners: Tensor) -> Tensor:
+        """Return the (N, classes) logits of grids in the (1, H, W, F) features of (1, P + 1, H, W) planes."""
+        embedded = cells.embed(features, *self.embed.parameters())
+        means = cells.mean_shift_at(embedded[0], planes[0], *self._weights_and_prior(), corners, self.view.stride)
+        return torch.cat([self._classify(some, features_of) for some in _in_batches(means)])
 
-    def classify(self, codes: list[Tensor], features_of: FeatureMap) -> Tensor:
-        embedded, biases, planes = (code.flatten(1, 2) for code in codes)
-        biases = biases.mT - self.squared_distances * (-2 * self.log_radii[:, None]).exp() / 2
-        centres, weights = embedded[:, self.taps**2 // 2, None], 2 * self._weights()
-        for _ in range(2):
-            # This is minus the weighted squared distance from the centre, but for a term that the softmax cancels.
-            shares = torch.baddbmm(biases, centres * weights, embedded.mT).softmax(-1)
-            centres = shares @ embedded
-        return self.head(torch.cat([features_of((shares @ planes).mT), centres], -1).flatten(1))
+    def _weights_and_prior(self) -> tuple[Tensor, Tensor]:
+        sharpness = (-2 * self.log_radii).exp() / -2
+        return F.softplus(4 * self.likeness - 1), self.squared_distances * sharpness[:, None, None]
+
+    def _classify(self, means: Tensor, features_of: FeatureMap) -> Tensor:
+        centres, planes = means.split([self.width, means.shape[1] - self.width], 1)
+        return self.head(torch.cat([features_of(planes), centres.mT], 2).flatten(1))
+
+
+class _Norm(BatchNorm2d):
+    """Batch norm and ReLU on real (N, H, W, C). One CPU worker uses torch's, which takes a tenth of the operations."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        rows = x.flatten(0, 2)
+        if x.is_cpu and len(rows) > 1 and not is_distributed():
+            statistics = self.running_mean.view(-1), self.running_covariance.view(-1)
+            gain, bias = self.gain.view(-1), self.bias.view(-1)
+            return (
+                F.batch_norm(rows, *statistics, gain, bias, self.training, self.momentum, self.eps).relu_().view_as(x)
+            )
+        return activate(rows[..., None].to(self.gain.dtype), self, None, None).view(x.shape)
 
 
 class Convolution(nn.Module):
     """A small CNN without padding. If it `augments`, it mirrors or turns each training batch at random."""
 
+    turns: Tensor
+
     def __init__(self, view: View, features: int, classes: int, options: MultiviewOptions, augments: bool) -> None:
         super().__init__()
         self.view, self.augments = view, augments
-        self.taps, self.tap_spacing = view.side, 1
+        # The last layer leaves a square of `taps` codes to a side.
+        self.taps = view.side
         self.convolutions, self.norms = cast(list[nn.Conv2d], nn.ModuleList()), nn.ModuleList()
         for outputs in (options.width, 2 * options.width, 2 * options.width):
             kernel = min(self.taps, 3)
             stride = 2 if self.taps > 7 else 1
             self.convolutions.append(nn.Conv2d(features, outputs, kernel, stride, bias=False))
-            self.norms.append(BatchNorm2d(outputs, is_complex=False))
+            self.norms.append(_Norm(outputs, is_complex=False))
             features = outputs
             self.taps = (self.taps - kernel) // stride + 1
-            self.tap_spacing *= stride
         self.head = nn.Sequential(
-            nn.Dropout(options.dropout),
-            nn.Linear(features * self.taps**2, _HIDDEN),
+            _Dropout(options.dropout),
+            _Linear(features * self.taps**2, _HIDDEN),
             nn.GELU(),
-            nn.Linear(_HIDDEN, classes),
+            _Linear(_HIDDEN, classes),
         )
+        grid = torch.arange(view.side**2).view(view.side, view.side)
+        turns = [each.rot90(quarters).flatten() for each in (grid, grid.T) for quarters in range(4)]
+        self.register_buffer("turns", torch.stack(turns), False)
 
-    def encode(self, planes: Tensor, features: Tensor, spacing: int | None = None) -> list[Tensor]:
-        """Map (N, H, W, F) features to (N, H', W', channels)."""
-        if self.training and self.augments:
-            flips_rows, flips_columns, transposes = torch.randint(2, (3,)).tolist()
-            features = features.flip([axis for axis, flips in [(1, flips_rows), (2, flips_columns)] if flips])
-            if transposes:
-                features = features.transpose(1, 2)
-            features = features.contiguous()
-        x = features.movedim(-1, 1)
+    def forward(self, features: Tensor) -> Tensor:
+        """Map (N, side, side, F) features to (N, classes) logits."""
+        x = self._turned(features) if self.training and self.augments else features
         for convolution, norm in zip(self.convolutions, self.norms, strict=True):
-            if spacing is None:
-                x = convolution(x)
-            else:
-                x = F.conv2d(x, convolution.weight, dilation=spacing)
-                spacing *= convolution.stride[0]
-            x = norm(x).relu()
-        return [x.movedim(1, -1)]
+            x = norm(cells.convolve(x, convolution.weight, convolution.stride[0]))
+        return self.head(x.flatten(1))
 
-    def classify(self, codes: list[Tensor], features_of: FeatureMap) -> Tensor:
-        return self.head(codes[0].flatten(1))
+    def at_corners(self, features: Tensor, corners: Tensor) -> Tensor:
+        """Return the (N, classes) logits of grids in (1, H, W, F) features."""
+        x, spacing = features, self.view.stride
+        for convolution, norm in zip(self.convolutions, self.norms, strict=True):
+            x = norm(F.conv2d(x.permute(0, 3, 1, 2), convolution.weight, dilation=spacing).permute(0, 2, 3, 1))
+            spacing *= convolution.stride[0]
+        # Each layer has shortened the rows.
+        corners = corners - corners // features.shape[2] * (features.shape[2] - x.shape[2])
+        codes = x[0].contiguous()
+        squares = (cells.gather_squares(codes, some, self.taps, spacing) for some in _in_batches(corners))
+        return torch.cat([self.head(some.flatten(1)) for some in squares])
+
+    def _turned(self, features: Tensor) -> Tensor:
+        # The draw stays on the device, so that a CUDA graph makes a new one in each step.
+        order = self.turns.index_select(0, torch.randint(len(self.turns), (1,), device=features.device))[0]
+        return features.flatten(1, 2).index_select(1, order).view(features.shape)

@@ -79,7 +79,7 @@ ENTRIES = {
         MultiviewOptions,
         "polsweep.models.multiview.network:Multiview",
         tasks=("pixel",),
-        results_version=1,
+        results_version=2,
         defaults={
             "data.patch_size": 31,
             "train.epochs": 40,

@@ -34,7 +34,7 @@ class Block(nn.Module):
     def forward(self, z: Tensor, shortcut: Tensor | None = None) -> Tensor:
         """A caller that has a cheaper way to `self.shortcut(z)` passes its result."""
         shortcut = self.shortcut(z) if shortcut is None else shortcut
-        return self.second_activation(self.second(self.first_activation(self.first(z))), shortcut)
+        return self.second_activation.after(self.second, self.first_activation.after(self.first, z), shortcut)
 
 
 def _projection(options: PolyphaseOptions) -> Projection:

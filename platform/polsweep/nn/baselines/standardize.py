@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from polsweep.nn.norm import sum_over_workers
+from polsweep.nn.distributed import sum_over_workers
 
 
 class Standardize(nn.Module):

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from polsweep.nn import activation, circular, norm, projections
+from polsweep.nn import activation, cells, circular, norm, projections
 from polsweep.nn.backends import Kernel, KernelTable
 from polsweep.nn.cpu import activation as cpu_activation
 from polsweep.nn.cpu import linear, low_pass
 from polsweep.nn.cpu import norm as cpu_norm
 from polsweep.nn.cpu import projections as cpu_projections
+from polsweep.nn.cpu.cells import convolution as small_convolution
+from polsweep.nn.cpu.cells import embedding, mean_shift, rows
 from polsweep.nn.cpu.fourier import convolution as fourier
 from polsweep.nn.cpu.kan import convolution, mixing
 from polsweep.nn.cpu.tracing import HAS_AVX512, LANES
@@ -49,8 +51,32 @@ def _accepts_kan_mix(x: Tensor, matrix: Tensor, functions: Tensor, grid: Grid) -
     return grid.size <= _FINEST_MIXED_GRID and _are_float32(x, functions)
 
 
+def _accepts_embed(x: Tensor, weight: Tensor, bias: Tensor, last_weight: Tensor, last_bias: Tensor) -> bool:
+    return not x.requires_grad and _are_float32(x, weight, bias, last_weight, last_bias)
+
+
+def _accepts_mean_shift(x: Tensor, planes: Tensor, weights: Tensor, prior: Tensor) -> bool:
+    fits = len(weights) == rows.GROUP and prior.shape[1] <= rows.LARGEST_SIDE
+    return fits and not planes.requires_grad and _are_float32(x, planes, weights, prior)
+
+
+def _accepts_mean_shift_at(
+    x: Tensor, planes: Tensor, weights: Tensor, prior: Tensor, corners: Tensor, spacing: int
+) -> bool:
+    return _accepts_mean_shift(x, planes, weights, prior)
+
+
+def _accepts_small_convolve(x: Tensor, weight: Tensor, stride: int) -> bool:
+    columns = [len(weight), x.shape[3]] if x.requires_grad else [len(weight)]
+    return all(count % small_convolution.CHANNEL_MULTIPLE == 0 for count in columns) and _are_float32(x, weight)
+
+
 KERNELS: KernelTable = {
     activation.rectify: Kernel(cpu_activation.rectify, _accepts_rectify),
+    cells.convolve: Kernel(small_convolution.convolve, _accepts_small_convolve),
+    cells.embed: Kernel(embedding.embed, _accepts_embed),
+    cells.mean_shift: Kernel(mean_shift.mean_shift, _accepts_mean_shift),
+    cells.mean_shift_at: Kernel(mean_shift.mean_shift_at, _accepts_mean_shift_at),
     circular.convolve: Kernel(fourier.convolve, _accepts_convolve),
     circular.low_pass: Kernel(low_pass.low_pass, lambda x, gain=1.0: _are_float32(x)),
     circular.pointwise: Kernel(linear.pointwise, _accepts_pointwise),

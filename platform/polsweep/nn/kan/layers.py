@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from polsweep.nn import spline
-from polsweep.nn.kan.operations import convolve
+from polsweep.nn.kan.operations import convolve, edge_functions
 from polsweep.nn.kan.probe import KanProbe
 from polsweep.nn.parts import from_parts, part_count, require_channels, to_parts
 from polsweep.nn.spline import Grid
@@ -52,7 +52,7 @@ class KanConv2d(nn.Module):
 
     def functions(self) -> Tensor:
         """Return the weights of each edge's terms, on the parameters' axes: the SiLU's, then each spline's."""
-        return torch.cat([self.silu_weight, self.spline_scale * self.coefficients], dim=-2)
+        return edge_functions(self.silu_weight, self.spline_scale, self.coefficients)
 
     def forward(self, z: Tensor) -> Tensor:
         require_channels([z], self.in_channels, self.is_complex)

@@ -1,4 +1,4 @@
-"""The two computations of KAN layers, as functions of real tensors whose parts alternate (see `polsweep.nn.parts`).
+"""The computations of KAN layers, as functions of real tensors whose parts alternate (see `polsweep.nn.parts`).
 
 P is the number of parts: two for a complex layer, and one for a real one. A layer's `functions` are what
 `KanConv2d.functions` returns: (P, kernel height, kernel width, inputs, terms, outputs).
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from polsweep.nn import spline
 from polsweep.nn.backends import operation
-from polsweep.nn.norm import Affine
+from polsweep.nn.norm import Affine, BatchNorm2d
 from polsweep.nn.parts import real_weight
 from polsweep.nn.spline import Grid
 
@@ -57,9 +57,20 @@ def mix(x: Tensor, matrix: Tensor, functions: Tensor, grid: Grid) -> Tensor:
         >>> mix(torch.randn(7, 3, 2), torch.randn(3, 2, 3), functions, Grid()).shape
         torch.Size([7, 10])
     """
-    _, channels, parts = x.shape
-    _require_shape(functions, (parts, 2 * channels, 1 + grid.coefficients, functions.shape[-1]))
+    _require_mixing_shape(x, functions, grid)
     return unchecked_mix(x, matrix, functions, grid)
+
+
+def normalise_and_mix(x: Tensor, norm: BatchNorm2d, functions: Tensor, grid: Grid) -> Tensor:
+    """Compute `mix` with the map of a batch norm."""
+    _require_mixing_shape(x, functions, grid)
+    return unchecked_normalise_and_mix(x, norm, functions, grid)
+
+
+@operation
+def edge_functions(x: Tensor, spline_scale: Tensor, coefficients: Tensor) -> Tensor:
+    """Join the SiLU's weights `x` and the scaled coefficients along their axis of terms, the last but one."""
+    return torch.cat([x, spline_scale * coefficients], dim=-2)
 
 
 @operation
@@ -73,6 +84,17 @@ def unchecked_mix(x: Tensor, matrix: Tensor, functions: Tensor, grid: Grid) -> T
     """Compute `mix` for shapes that are known to fit."""
     both = torch.cat([x, Affine.apply(x, matrix)], dim=1)
     return unchecked_convolve(both.flatten(1)[:, None, None], [functions], grid)[:, 0, 0]
+
+
+@operation
+def unchecked_normalise_and_mix(x: Tensor, norm: BatchNorm2d, functions: Tensor, grid: Grid) -> Tensor:
+    """Compute `normalise_and_mix` for shapes that are known to fit."""
+    return unchecked_mix(x, norm.matrix(x), functions, grid)
+
+
+def _require_mixing_shape(x: Tensor, functions: Tensor, grid: Grid) -> None:
+    _, channels, parts = x.shape
+    _require_shape(functions, (parts, 2 * channels, 1 + grid.coefficients, functions.shape[-1]))
 
 
 def _require_shape(functions: Tensor, expected: tuple[float, ...]) -> None:

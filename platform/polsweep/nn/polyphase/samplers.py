@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from polsweep.nn.circular import crop, low_pass, wrap
 from polsweep.nn.parts import from_parts, to_parts
-from polsweep.nn.phases import Blend, Spread, as_phases
+from polsweep.nn.phases import as_phases, blend, spread
 
 
 class Sampler(nn.Module):
@@ -29,11 +29,11 @@ class Sampler(nn.Module):
         x = low_pass(to_parts(z)) if self.smooth else to_parts(z)
         x = wrap(x, (0, x.shape[1] % 2), (0, x.shape[2] % 2))
         weights = self.select(x, z.is_complex()).to(x.dtype)
-        return from_parts(Blend.apply(x, weights), z.is_complex()), weights
+        return from_parts(blend(x, weights), z.is_complex()), weights
 
     def restore(self, z: Tensor, weights: Tensor, size: tuple[int, ...]) -> Tensor:
         """Undo a halving that took an image of `size` (H, W) and gave these `weights`."""
-        x = Spread.apply(to_parts(z), weights)
+        x = spread(to_parts(z), weights)
         x = low_pass(x, gain=4) if self.smooth else x
         return from_parts(crop(x, *size), z.is_complex())
 
@@ -51,8 +51,26 @@ class FixedSampler(Sampler):
         return F.one_hot(torch.full((len(x),), 3 if self.smooth else 0, device=x.device), 4)
 
     def restore(self, z: Tensor, weights: Tensor, size: tuple[int, ...]) -> Tensor:
-        x = F.interpolate(to_parts(z).permute(0, 3, 1, 2), scale_factor=2, mode="bilinear")
-        return from_parts(crop(x.permute(0, 2, 3, 1), *size), z.is_complex())
+        x = to_parts(z)
+        if x.is_cpu:
+            x = F.interpolate(x.permute(0, 3, 1, 2), scale_factor=2, mode="bilinear").permute(0, 2, 3, 1)
+        else:
+            # On a GPU, the gradient of torch's interpolation adds in an order that changes from run to run.
+            x = doubled_along(doubled_along(x, 1), 2)
+        return from_parts(crop(x, *size), z.is_complex())
+
+
+def doubled_along(x: Tensor, axis: int) -> Tensor:
+    """Double one axis of `x` by linear interpolation, as `F.interpolate` does.
+
+    Example:
+        >>> doubled_along(torch.tensor([0.0, 4]), axis=0).tolist()
+        [0.0, 1.0, 3.0, 4.0]
+    """
+    length = x.shape[axis]
+    extended = torch.cat([x.narrow(axis, 0, 1), x, x.narrow(axis, length - 1, 1)], axis)
+    halves = [x.lerp(extended.narrow(axis, start, length), 0.25) for start in (0, 2)]
+    return torch.stack(halves, axis + 1).flatten(axis, axis + 1)
 
 
 def phase_energies(x: Tensor) -> Tensor:

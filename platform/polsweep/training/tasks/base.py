@@ -13,14 +13,17 @@ from polsweep.data.sampling.patches import HeldTensors, gather_patches, shared_t
 from polsweep.inference.checkpoint import save_predictor
 from polsweep.inference.predictor import Predictor, TrainedLayer
 from polsweep.inference.value_range import ValueRange
+from polsweep.models import protocol
 from polsweep.records.metrics import Evaluation
 from polsweep.support.storage import Place
 from polsweep.training import workers
 from polsweep.training.losses import users_loss
 from polsweep.training.spec import RunSpec
+from polsweep.training.tasks.training_set import Batch, TrainingSet
 
 _FITTED_PIXELS = 2**23
 _MEASURED_PATCHES = 512
+_MOST_FITTED_ITEMS = 2**13
 
 
 class Task(ABC):
@@ -28,6 +31,9 @@ class Task(ABC):
 
     An item is what a split holds and a batch is made of: a pixel, a tile or an image. A unit is what has one label and
     is scored. That is the item itself, except that a tile's units are its pixels.
+
+    `train_items` are those of the split, to which everything is fitted at the start. The steps read `training_set`,
+    which begins with the same items and can be replaced.
     """
 
     def __init__(self, spec: RunSpec, device: torch.device) -> None:
@@ -56,6 +62,11 @@ class Task(ABC):
             self.predictor.pair, self.predictor.value_range = layers[0].pair, layers[0].value_range
         self.model = self.predictor.model.to(device)
         self.users_loss = users_loss(settings.train, device) if "loss" in settings.references else None
+        is_balanced = bool(data.classes) and settings.train.class_weights != "none"
+        labels = self.labels_of(self.train_items)
+        self.training_set = TrainingSet(self.train_items, labels, len(data.classes), is_balanced)
+        sample = workers.own_share(self.train_items[:: -(-len(self.train_items) // _MOST_FITTED_ITEMS)])
+        protocol.fit_inputs(self.model, map(self.inputs, self.predictor.batches(sample)))
 
     def save(self, file: Place) -> None:
         """Write the model with what `predict` needs to tell whether a scene fits it."""
@@ -86,9 +97,21 @@ class Task(ABC):
         """Return the model's normalised (N, C, size, size) input for these items."""
         return self.predictor.prepare(self.patches(items))
 
-    def count(self, items: Tensor) -> Tensor:
-        """Return how many units the loss of `items` sums over: those with a label, or with data."""
-        return (self.labels[self.units(items)] >= 0).sum()
+    def labels_of(self, items: Tensor) -> Tensor:
+        """Return the data's label for each unit of `items`. It is −1 for a unit without a label, or without data."""
+        return self.labels[self.units(items)]
+
+    @property
+    def augments(self) -> bool:
+        """Whether an item's input changes from epoch to epoch."""
+        return False
+
+    def prepare_epoch(self) -> None:
+        """Have the model precompute what it can for the training set, if that is new."""
+        precompute = protocol.precomputation(self.model)
+        if precompute and not self.augments:
+            batch_size = len(self.predictor.batches(self.training_set.items)[0])
+            self.training_set.precompute(lambda items: precompute(self.inputs(items)), batch_size)
 
     def own_batches(self, indices: np.ndarray) -> tuple[Tensor, ...]:
         """Put the model in evaluation mode, and return this worker's share of `indices` in batches."""
@@ -100,7 +123,7 @@ class Task(ABC):
         """Return the shape that the model's output must have for `items`."""
 
     @abstractmethod
-    def summed_loss(self, model: nn.Module, items: Tensor, key: int) -> Tensor:
+    def summed_loss(self, model: nn.Module, batch: Batch, key: int) -> Tensor:
         """Return the training loss, summed over the units. `key` differs between epochs, and seeds any augmentation."""
 
     @abstractmethod

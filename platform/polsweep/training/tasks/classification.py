@@ -16,6 +16,7 @@ from polsweep.training import workers
 from polsweep.training.losses import balanced_weights, classification_loss
 from polsweep.training.shifts import SHIFT_KINDS, shifted_outputs
 from polsweep.training.tasks.base import Task
+from polsweep.training.tasks.training_set import Batch
 
 _PIXELS_AT_ONCE = 2**18
 
@@ -26,13 +27,14 @@ class ClassificationTask(Task):
     def output_shape(self, items: Tensor) -> tuple[int, ...]:
         return len(items), len(self.data.classes), *self.units(items).shape[1:]
 
-    def summed_loss(self, model: nn.Module, items: Tensor, key: int) -> Tensor:
-        inputs = self.predictor.prepare(self._training_patches(items, key))
+    def summed_loss(self, model: nn.Module, batch: Batch, key: int) -> Tensor:
+        inputs = batch.kept or self.predictor.prepare(self._training_patches(batch.items, key))
         if not self._is_ensemble:
-            return self._summed_loss(model(inputs), items)
+            return self._summed_loss(model(inputs), batch.labels, self.training_set.class_weights)
         logits = model(inputs, each_member=True)
         members = logits.shape[2]
-        return self._summed_loss(logits, items.repeat_interleave(members)) / members
+        labels = batch.labels.unsqueeze(1).expand(-1, members, *batch.labels.shape[1:])
+        return self._summed_loss(logits, labels, self.training_set.class_weights) / members
 
     @torch.no_grad()
     def evaluate(self, indices: np.ndarray, thorough: bool) -> Evaluation:
@@ -40,7 +42,7 @@ class ClassificationTask(Task):
         # `sums` holds the loss, then for each kind of shift the agreeing and the compared outputs.
         sums, predictions = torch.zeros(1 + 2 * len(kinds), dtype=torch.float64, device=self.device), []
         for items, logits in self._own_logits(indices):
-            sums[0] += self._summed_loss(logits, items)
+            sums[0] += self._summed_loss(logits, self.labels_of(items), self._scored_weights)
             predictions.append(probabilities(logits).argmax(1).int())
             for index, kind in enumerate(kinds):
                 plain, moved, compared = shifted_outputs(
@@ -63,6 +65,14 @@ class ClassificationTask(Task):
     def _is_ensemble(self) -> bool:
         return self.settings.model_entry.is_ensemble
 
+    @cached_property
+    def _scored_weights(self) -> Tensor:
+        """The class weights of a scored loss. They are those of the split, whatever replaces the training set."""
+        if self.settings.train.class_weights == "none":
+            return torch.ones(len(self.data.classes), device=self.device)
+        labels = self.labels_of(self.train_items)
+        return balanced_weights(labels[labels >= 0].long(), len(self.data.classes))
+
     def _training_patches(self, items: Tensor, key: int) -> Tensor:
         """Return `patches`, with whatever augmentation the task has."""
         return self.patches(items)
@@ -71,29 +81,26 @@ class ClassificationTask(Task):
         """Yield this worker's share of `indices` in batches, each with its logits."""
         return ((items, self.model(self.inputs(items))) for items in self.own_batches(indices))
 
-    def _summed_loss(self, logits: Tensor, items: Tensor) -> Tensor:
-        labels = self.labels[self.units(items)].flatten().long()
+    def _summed_loss(self, logits: Tensor, labels: Tensor, class_weights: Tensor) -> Tensor:
+        labels = labels.flatten().long()
         known, rows = labels.clamp(min=0), logits.movedim(1, -1).flatten(0, -2)
         rows = rows if rows.is_complex() else rows.float()
         if self.users_loss:
             known = known[labels >= 0]
-            return (self.users_loss(rows[labels >= 0], known) * self._class_weights[known]).sum()
+            return (self.users_loss(rows[labels >= 0], known) * class_weights[known]).sum()
         losses = classification_loss(rows, known, self.settings.train)
-        return (losses * self._class_weights[known] * (labels >= 0)).sum()
-
-    @cached_property
-    def _class_weights(self) -> Tensor:
-        if self.settings.train.class_weights == "none":
-            return torch.ones(len(self.data.classes), device=self.device)
-        labels = self.labels[self.units(self.train_items)]
-        return balanced_weights(labels[labels >= 0].long(), len(self.data.classes))
+        return (losses * class_weights[known] * (labels >= 0)).sum()
 
 
 class PixelTask(ClassificationTask):
     """Gives a class to each pixel of a scene, from the patch around it."""
 
+    @property
+    def augments(self) -> bool:
+        return self.settings.train.flips
+
     def _training_patches(self, items: Tensor, key: int) -> Tensor:
-        flips = scramble(items, key) if self.settings.train.flips else None
+        flips = scramble(items, key) if self.augments else None
         return gather_patches(self.values, items, self.size, flips)
 
     def patches(self, items: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from polsweep.records.metrics import Evaluation, scores
 from polsweep.training import workers
 from polsweep.training.shifts import SHIFT_KINDS, shifted_outputs
 from polsweep.training.tasks.base import Task
+from polsweep.training.tasks.training_set import Batch
 
 _WINDOW = 7
 _CLASS_COUNTS = {"h_alpha": len(ZONES), "cameron": len(CameronClass)}
@@ -28,12 +29,11 @@ class ReconstructionTask(Task):
     def output_shape(self, items: Tensor) -> tuple[int, ...]:
         return len(items), len(self.data.channels), self.size, self.size
 
-    def summed_loss(self, model: nn.Module, items: Tensor, key: int) -> Tensor:
-        inputs = self.inputs(items)
-        return self._summed_loss(model(inputs), inputs, items)
+    def summed_loss(self, model: nn.Module, batch: Batch, key: int) -> Tensor:
+        inputs = self.inputs(batch.items)
+        return self._summed_loss(model(batch.kept or inputs), inputs, batch.labels >= 0)
 
-    def _summed_loss(self, outputs: Tensor, inputs: Tensor, items: Tensor) -> Tensor:
-        valid = self._valid(items)
+    def _summed_loss(self, outputs: Tensor, inputs: Tensor, valid: Tensor) -> Tensor:
         if self.users_loss:
             return (self.users_loss(outputs * valid[:, None], inputs) * valid.sum((1, 2))).sum()
         return (power(outputs - inputs).mean(1) * valid).sum()
@@ -47,7 +47,7 @@ class ReconstructionTask(Task):
             inputs = self.inputs(items)
             outputs = self.model(inputs)
             errors.append(power(outputs - inputs).mean(1))
-            loss += self._summed_loss(outputs, inputs, items)
+            loss += self._summed_loss(outputs, inputs, self.labels_of(items) >= 0)
             if thorough:
                 for name, tally in self._tallies(items, inputs, outputs).items():
                     sums[name] = sums[name] + tally
@@ -73,9 +73,6 @@ class ReconstructionTask(Task):
         decomposed = [self._decompositions(values) for values in pair]
         found = {name: torch.stack([each[name] for each in decomposed]) for name in decomposed[0]} | self._errors(*pair)
         return {name: values.cpu().numpy() for name, values in found.items()}
-
-    def _valid(self, items: Tensor) -> Tensor:
-        return self.labels[self.units(items)] >= 0
 
     def _in_scene_units(self, items: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
         """Return the (N, size, size, C) originals and their reconstructions, both NaN where there is no data."""

@@ -2,11 +2,9 @@
 
 import math
 
+from polsweep.nn.cpu.exponential import power_of_two
 from polsweep.nn.cpu.tracing import Value, at_least, at_most
 from polsweep.nn.spline import Grid
-
-# Adding this rounds a float32 to a whole number, and leaves that number's exponent field in the lowest bits.
-_ROUNDER = 1.5 * 2**23 + 127
 
 
 def knots(grid: Grid) -> tuple[float, float, int]:
@@ -15,14 +13,8 @@ def knots(grid: Grid) -> tuple[float, float, int]:
 
 
 def sigmoid(x: Value) -> Value:
-    """Return 1 / (1 + e⁻ˣ), with the exponential as a power of two times a short series."""
-    exponent = at_most(at_least(x * -math.log2(math.e), -80), 80)
-    rounded = exponent + _ROUNDER
-    rest = exponent - (rounded - _ROUNDER)
-    series = rest * (math.log(2) ** 6 / 720)
-    for power in range(5, 0, -1):
-        series = (series + math.log(2) ** power / math.factorial(power)) * rest
-    return 1 / ((series + 1) * (rounded.reinterpreted() << 23).reinterpreted() + 1)
+    """Return 1 / (1 + e⁻ˣ)."""
+    return 1 / (power_of_two(at_most(at_least(x * -math.log2(math.e), -80), 80)) + 1)
 
 
 def silu_slope(x: Value, gate: Value) -> Value:

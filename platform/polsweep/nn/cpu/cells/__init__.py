@@ -1,0 +1,1 @@
+"""Kernels for the operations in `polsweep.nn.cells`."""
