@@ -71,7 +71,8 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch):
     for name, text in files.items():
         Path(name).write_text(text)
     names = {}
-    exec(re.search(r"```python\n(import polsweep.*?)```", page, re.DOTALL)[1], names)
+    reference = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    exec(re.search(r"```python\n(import polsweep.*?)```", reference, re.DOTALL)[1], names)
     tables = names["tables"]
     assert isinstance(tables, polsweep.Tables)
     assert tables.trials["model.width"].nunique() == 4
