@@ -1,4 +1,4 @@
-# Search CV-CPKAN's grid, kernels and rate on Flevoland's block split, then ablate its components.
+# Search CV-CPKAN's grid, kernels and rate on a block split of Flevoland, then ablate its components.
 name: flevoland
 data: {name: flevoland}
 split: {kind: blocks, train: 0.01}

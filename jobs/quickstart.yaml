@@ -1,4 +1,4 @@
-# A small search and ablation of CV-CPKAN on a simulated scene. Needs no data.
+# A small search and ablation of CV-CPKAN on four folds of a simulated scene. Needs no data.
 name: quickstart
 data:
   simulate: {height: 256, width: 256, field_size: 16}

@@ -1,4 +1,4 @@
-# Segment San Francisco with a narrow UNet: search projection and temperature, then ablate the sampling.
+# Segment San Francisco with a narrow UNet, in folds of blocks: search projection and temperature, then ablate the sampling.
 name: san-francisco-segmentation
 task: segmentation
 data: {name: san-francisco, patch_size: 32}

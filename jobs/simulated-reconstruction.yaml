@@ -1,4 +1,4 @@
-# Reconstruct a simulated S2 scene with a narrow autoencoder, and ablate the sampling. Needs no data.
+# Reconstruct a simulated S2 scene with a narrow autoencoder, in folds of blocks, and ablate the sampling. Needs no data.
 name: simulated-reconstruction
 task: reconstruction
 data:
