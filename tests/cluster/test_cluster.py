@@ -29,7 +29,7 @@ def command(*words, **options):
     return ended.returncode, ended.stdout + ended.stderr
 
 
-def seats(tables):
+def workers_of_runs(tables):
     trained = tables.runs[tables.runs["stage"] != "control"]
     return [RunFolder(tables.folder / "runs" / run_id).workers() for run_id in trained["run_id"]]
 
@@ -68,7 +68,7 @@ def test_a_submitted_full_search_trains_across_nodes(testbed, trials):
     assert len(tables.trials) == trials
     assert set(tables.runs["status"]) <= {"finished", "pruned"}
     assert tables.summary["arm"].tolist() == ["base", "mine", "nearest-label", "wishart"]
-    assert {tuple(sorted(seat["node"] for seat in run)) for run in seats(tables)} == {NODES}
+    assert {tuple(sorted(worker["node"] for worker in run)) for run in workers_of_runs(tables)} == {NODES}
     code, status = command("polsweep", "status", out)
     assert (code, "has ended" in status) == (0, True)
     with on_disk(place_of(out)) as copy:
@@ -178,10 +178,10 @@ polsweep.run({str(job)!r}, out={str(out)!r}, address={GCS!r})
     before = testbed.bytes_sent_to(NODES[1])
     code, said = command(*testbed.on_head(sys.executable, "-c", script))
     assert code == 0, said
-    found = seats(polsweep.read_tables(out))
-    assert [[seat["gpus"] for seat in run] for run in found] == [[["0"]] * workers] * 6
-    assert all(len({seat["node"] for seat in run}) == workers for run in found)
-    assert sum(seat["node"] == NODES[1] for run in found for seat in run) > 1
+    found = workers_of_runs(polsweep.read_tables(out))
+    assert [[worker["gpus"] for worker in run] for run in found] == [[["0"]] * workers] * 6
+    assert all(len({worker["node"] for worker in run}) == workers for run in found)
+    assert sum(worker["node"] == NODES[1] for run in found for worker in run) > 1
     assert "1 GPU(s) each" in json.loads((out / "campaign.json").read_text())["provenance"]["Each run"]
     # 48 bytes a pixel for the scene and 2 for its labels, and 4 for each seed's cells and distances.
     assert 50 < (testbed.bytes_sent_to(NODES[1]) - before) / 1024**2 < 50 + 6 * 4 + 10

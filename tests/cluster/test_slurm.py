@@ -74,6 +74,6 @@ def test_the_recipe_trains_across_an_allocation(testbed, monkeypatch):
     assert subprocess.run(words, cwd=home, timeout=400).returncode == 0, (home / "log").read_text()
     run = polsweep.read_tables(home / "out").runs.iloc[0]
     assert run["status"] == "finished"
-    assert {seat["node"] for seat in RunFolder(home / "out/runs" / run["run_id"]).workers()} == set(NODES.values())
+    assert {worker["node"] for worker in RunFolder(home / "out/runs" / run["run_id"]).workers()} == set(NODES.values())
     expected = {"home": os.environ["HOME"], "stores": [0.3 * 3000 * 2**20] * 2, "has_api_process": False}
     assert [json.loads(file.read_text()) for file in home.glob("seen-*.json")] == [expected] * 2

@@ -74,10 +74,10 @@ def groups_in(state):
 def gpus_of_runs(tmp_path, changes):
     runs = polsweep.run(write_job(tmp_path, changes), out=tmp_path / "out", quiet=True).runs
     assert set(runs["status"]) == {"finished"}
-    seats = [
+    placed = [
         RunFolder(tmp_path / "out/runs" / run_id).workers() for run_id in runs.query("stage != 'control'")["run_id"]
     ]
-    return sorted(sorted(gpu for seat in run for gpu in seat["gpus"]) for run in seats)
+    return sorted(sorted(gpu for worker in run for gpu in worker["gpus"]) for run in placed)
 
 
 def test_the_object_store_keeps_to_a_slurm_allocation():

@@ -90,7 +90,7 @@ def test_a_ddp_campaign_stays_on_this_machine_and_equals_one_worker(tmp_path):
     write_job(tmp_path, changes | {"resources.workers": 2})
     calls = "trace=connect,bind,sendto,sendmsg"
     tracer = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", calls, "-e", "signal=none", "-o", "trace"]
-    driver, mark = start(tmp_path, *tracer * bool(shutil.which("strace")))
+    driver, mark = start(tmp_path, *(tracer if shutil.which("strace") else []))
     assert driver.wait(600) == 0, (tmp_path / "log").read_text()
 
     assert marked(mark) == []

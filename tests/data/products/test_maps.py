@@ -64,7 +64,7 @@ def test_a_class_map_is_cloud_optimised_and_keeps_its_colours(tmp_path, shape, b
         assert (raster.descriptions, raster.nodata, raster.tags()[f"CLASS_{numbers[1]}"]) == (names, 0, "<town>")
         assert [raster.colormap(1)[number] for number in numbers] == [(0, 0, 255, 255), (255, 1, 128, 255)]
         assert raster.colormap(1)[0][3] == 0
-        assert (raster.crs == "EPSG:32631", len(raster.gcps[0])) == (place is GRID, 4 * (place is POINTS))
+        assert (raster.crs == "EPSG:32631", len(raster.gcps[0])) == (place is GRID, 4 if place is POINTS else 0)
         # An overview holds classes, and no means of their numbers.
         assert set(raster.read(1, out_shape=(shape[0] // 4, shape[1] // 4)).ravel()) <= {0, *numbers}
 
