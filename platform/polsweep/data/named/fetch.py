@@ -1,4 +1,4 @@
-"""Downloads a named data set. Nothing else in polsweep.data reaches the network."""
+"""Downloads a named data set, for `polsweep fetch`. Opening a data set never downloads it."""
 
 from collections.abc import Callable
 
