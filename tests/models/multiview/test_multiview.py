@@ -47,7 +47,9 @@ def test_features_are_those_of_the_pauli_and_the_co_polar_channels():
     coherences = torch.cat([pauli[:, 3:], pair[:, 2:]], 1)
     expected = torch.cat([pauli[:, :3].real, pair[:, :2].real, coherences.real, coherences.imag], 1)
     model = build(3)
-    torch.testing.assert_close(model.features.unwhitened(model.features.planes(matrices[..., None, None])).flatten(1), expected)
+    torch.testing.assert_close(
+        model.features.unwhitened(model.features.planes(matrices[..., None, None])).flatten(1), expected
+    )
 
 
 def test_whitening_is_that_of_the_observed_pixels_with_data():
