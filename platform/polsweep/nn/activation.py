@@ -58,7 +58,7 @@ def convolve_and_activate(
     if y.dtype == torch.bfloat16:
         y = y.float()
     rows = y.flatten(0, 2).unflatten(1, (weight.shape[-1], len(weight)))
-    return activate(rows, norm, offset, None if residual is None else residual.reshape(rows.shape)).view(y.shape)
+    return activate(rows, norm, offset, None if residual is None else residual.reshape(rows.shape)).reshape(y.shape)
 
 
 class Activation(nn.Module):
