@@ -10,7 +10,7 @@ import torch
 import polsweep
 from benchmarks.measure import POLSWEEP, Bench, cost_of_command
 from polsweep.records.run_folder import RunFolder
-from polsweep.training.loop import adamw
+from polsweep.training.optimizer import adamw
 
 
 def start_up(bench: Bench) -> None:

@@ -16,7 +16,7 @@ from polsweep.models.registry import MODELS
 from polsweep.nn.backends import formulas_only
 from polsweep.nn.baselines.products import linear
 from polsweep.training.costs import flops
-from polsweep.training.loop import adamw
+from polsweep.training.optimizer import adamw
 
 _FORMULAS = "torch formulas"
 

@@ -1,4 +1,4 @@
-"""The error for mistakes that the user can mend."""
+"""The error for mistakes that the user can mend, and the one that calls for a new process."""
 
 import re
 from collections.abc import Iterable
@@ -7,6 +7,10 @@ from difflib import get_close_matches
 
 class InputError(ValueError):
     """Bad input. Commands print the message without a traceback, so it names the cause and what to do."""
+
+
+class GpuStateError(RuntimeError):
+    """This process can no longer use its GPU. Its runs can go on in a new one, without CUDA graphs."""
 
 
 def without_credentials(text: str) -> str:

@@ -61,7 +61,7 @@ def test_ddp_gets_no_argument_that_torch_2_11_lacks(tmp_path, monkeypatch):
 
     monkeypatch.setattr("polsweep.training.loop.DistributedDataParallel", OfTorch211)
     monkeypatch.setattr("polsweep.training.workers.count", lambda: 2)
-    assert start_run(tmp_path).replicated.broadcast_buffers is False
+    assert start_run(tmp_path).step.replicated.broadcast_buffers is False
 
 
 def test_the_installed_torch_stops_sharing_buffers_when_told_so(tmp_path, monkeypatch):
@@ -70,6 +70,6 @@ def test_the_installed_torch_stops_sharing_buffers_when_told_so(tmp_path, monkey
     torch.distributed.init_process_group("gloo", store=torch.distributed.HashStore(), rank=0, world_size=1)
     try:
         run = start_run(tmp_path, {"model": {}})
-        assert list(run.model.buffers()) and not run.replicated.will_sync_module_buffers()
+        assert list(run.model.buffers()) and not run.step.replicated.will_sync_module_buffers()
     finally:
         torch.distributed.destroy_process_group()

@@ -117,7 +117,7 @@ def test_a_time_limit_ends_a_run_within_its_epoch(tmp_path):
     run = start_run(tmp_path, {"train.max_minutes": 1e-9, "train.batch_size": 4, "train.epochs": 1})
     result = run.finish()
     assert (result.cut_short, len(run.history), "test_oa" in result.metrics) == (True, 1, True)
-    assert {int(state["step"]) for state in run.optimizer.state.values()} == {1}
+    assert {int(state["step"]) for state in run.step.optimizer.state.values()} == {1}
 
 
 @pytest.mark.parametrize(("val", "watched"), [(0.02, "val_loss"), (0, "train_loss")])

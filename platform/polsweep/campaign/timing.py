@@ -98,16 +98,18 @@ def measure_rates(spec: RunSpec) -> Rates:
         test_item = _time_scoring(run, split.test, thorough=True)
         val_item = _time_scoring(run, split.val, thorough=False)
         finish = _seconds(lambda: run.task.save(folder.model_file))
-        step_bytes, model_bytes = run.memory_bytes * batch / timed_batch, len(folder.model_file.read_bytes())
+        step_bytes, model_bytes = run.step.memory_bytes * batch / timed_batch, len(folder.model_file.read_bytes())
     return Rates(start, train_item, checkpoint, val_item, test_item, finish, exponent, step_bytes, model_bytes)
 
 
 def _time_epochs(run: Run, batch: int) -> tuple[float, float]:
     """Return the seconds for each training item, and those that an epoch takes besides."""
-    spec = run.spec
+    spec, task = run.spec, run.task
 
     def epoch_of(count: int) -> None:
-        run.spec = replace(spec, split=replace(spec.split, train=_spread(spec.split.train, count)))
+        if count != len(task.training_set):
+            items = task.tensor(_spread(spec.split.train, count))
+            task.training_set.replace(items, task.labels_of(items))
         run.advance()
 
     epoch_of(batch)  # The first step compiles kernels and allocates memory.

@@ -90,7 +90,7 @@ class TrainSettings(Section):
     schedule: Literal["cosine", "constant"] = "cosine"
     warmup_epochs: NonNegativeInt = 0
     clip_norm: PositiveFloat | None = None
-    precision: Literal["float32", "bfloat16"] = "float32"
+    precision: Literal["float32", "full-float32", "bfloat16"] = "float32"
     loss: str = "poly"
     loss_options: dict[str, Any] = Field(default_factory=dict)
     poly_epsilon: float = Field(1.0, ge=-1)
@@ -175,6 +175,7 @@ class Recipe(Section):
     model: dict[str, Any]
     train: TrainSettings
     _traits: Traits = Traits()
+    _loss_traits: Traits = Traits()
 
     @model_validator(mode="before")
     @classmethod
@@ -212,6 +213,8 @@ class Recipe(Section):
     def _read_traits(self) -> Self:
         if is_reference(self.model["name"]):
             self._traits = traits_of(resolve(self.model["name"]))
+        if is_reference(self.train.loss):
+            self._loss_traits = traits_of(resolve(self.train.loss))
         return self
 
     @model_validator(mode="after")
@@ -252,6 +255,15 @@ class Recipe(Section):
     @property
     def model_entry(self) -> ModelEntry:
         return MODELS.get(self.model["name"]) or users_entry(self._traits)
+
+    @property
+    def is_graph_safe(self) -> bool:
+        """Whether a CUDA graph may hold the steps. The user's model and loss each have to `declare` that."""
+        if is_reference(self.model["name"]) and not self._traits.is_graph_safe:
+            return False
+        if is_reference(self.train.loss) and not self._loss_traits.is_graph_safe:
+            return False
+        return not self.model_entry.is_fitted
 
     @property
     def model_options(self) -> ModelOptions:

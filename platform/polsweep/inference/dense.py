@@ -1,5 +1,7 @@
 """A patch classifier's logits at many pixels of a scene, with the work that overlapping patches share done once."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -14,7 +16,9 @@ _CPU_NUMBERS, _DEVICE_NUMBERS = 2**24, 2**26
 
 
 @torch.no_grad()
-def logits_at(predictor: Predictor, values: Image, pixels: Tensor) -> Tensor:
+def logits_at(
+    predictor: Predictor, values: Image, pixels: Tensor, forward: Callable[[Tensor], Tensor] | None = None
+) -> Tensor:
     """Return the (N, classes) logits of the patches around some pixels of a scene.
 
     Regions that hold enough of the pixels go through the model's dense form, if it has one. That changes only the
@@ -24,6 +28,7 @@ def logits_at(predictor: Predictor, values: Image, pixels: Tensor) -> Tensor:
         predictor: A predictor of the pixel task.
         values: The scene's complex64 (H, W, C) values, not yet normalised.
         pixels: The int64 (N,) flat indices of the pixels.
+        forward: Gives the logits of a batch of pixels, in place of the model on their patches.
     """
     model, size = predictor.model.eval(), predictor.patch_size
     remaining = torch.ones_like(pixels, dtype=torch.bool)
@@ -38,7 +43,10 @@ def logits_at(predictor: Predictor, values: Image, pixels: Tensor) -> Tensor:
     if remaining.any() or not order:
         for indices in predictor.batches(remaining.nonzero()[:, 0]):
             order.append(indices)
-            logits.append(model(predictor.prepare(gather_patches(values, pixels[indices], size))))
+            if forward is None:
+                logits.append(model(predictor.prepare(gather_patches(values, pixels[indices], size))))
+            else:
+                logits.append(forward(pixels[indices]))
     found = torch.cat(logits)
     return torch.empty_like(found).index_copy_(0, torch.cat(order), found)
 

@@ -14,6 +14,7 @@ On the model, or on any layer within it:
     probe_class                       watches the layer on test data; see `Probe`
 Before the model is built:
     the temperature, and ensembles    see `declare`. A built-in model states these in its `ModelEntry` and options.
+    safety for CUDA graphs            see `declare`, which a loss may use too. Every built-in model is safe.
 
 Only this module's functions look for those names. It imports no torch, so that a job file is checked at once.
 """
@@ -36,14 +37,17 @@ Builder = TypeVar("Builder", bound=Callable[..., Any])
 
 @dataclass(frozen=True)
 class Traits:
-    """What `declare` has recorded about a user's model."""
+    """What `declare` has recorded about a user's model or loss."""
 
     uses_temperature: bool = False
     is_ensemble: bool = False
+    is_graph_safe: bool = False
 
 
-def declare(*, uses_temperature: bool = False, is_ensemble: bool = False) -> Callable[[Builder], Builder]:
-    """Return a decorator for the class or function that a job names as its model.
+def declare(
+    *, uses_temperature: bool = False, is_ensemble: bool = False, is_graph_safe: bool = False
+) -> Callable[[Builder], Builder]:
+    """Return a decorator for the class or function that a job names as its model, or as its loss.
 
     These traits change how a model is trained, so they are never guessed from the layers that it holds.
 
@@ -52,6 +56,9 @@ def declare(*, uses_temperature: bool = False, is_ensemble: bool = False) -> Cal
             That schedule then becomes a part of each run's name, and can be searched.
         is_ensemble: Whether each member learns from a loss of its own. Training then calls
             `forward(z, each_member=True)`, whose logits have an axis of members after that of the classes.
+        is_graph_safe: Whether a GPU may replay the work of one call for all later batches of that size, without
+            running its Python. All that varies must then lie in parameters or buffers that change in place. This is
+            the only trait of a loss.
 
     Example:
         >>> import polsweep
@@ -59,11 +66,11 @@ def declare(*, uses_temperature: bool = False, is_ensemble: bool = False) -> Cal
         ... def small_unet(in_channels, num_classes):
         ...     return polsweep.create_model("unet", in_channels=in_channels, num_classes=num_classes, depth=2)
         >>> traits_of(small_unet)
-        Traits(uses_temperature=True, is_ensemble=False)
+        Traits(uses_temperature=True, is_ensemble=False, is_graph_safe=False)
     """
 
     def decorate(builder: Builder) -> Builder:
-        builder.polsweep_traits = Traits(uses_temperature, is_ensemble)  # type: ignore[attr-defined]
+        builder.polsweep_traits = Traits(uses_temperature, is_ensemble, is_graph_safe)  # type: ignore[attr-defined]
         return builder
 
     return decorate

@@ -2,43 +2,43 @@
 
 import math
 import time
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from polsweep.inference.checkpoint import DamagedCheckpointError, load_tensors, save_tensors
 from polsweep.models import protocol
 from polsweep.models.counting import paper_parameters, real_parameters
+from polsweep.nn.backends import describe_kernels
 from polsweep.records.run_folder import Epoch, Result, training_totals
 from polsweep.training import probes, workers
-from polsweep.training.costs import flops, inference_milliseconds, loss_and_memory
+from polsweep.training.costs import flops, inference_milliseconds
 from polsweep.training.experience import add_experience
+from polsweep.training.graphs import Graphs, places_of
+from polsweep.training.optimizer import load_state, stored_state
 from polsweep.training.schedules import epoch_settings
 from polsweep.training.spec import RunSpec
+from polsweep.training.step import TrainingStep
+from polsweep.training.streams import CudaStream, open_stream
 from polsweep.training.tasks import TASK_TYPES
 
-
-def adamw(model: nn.Module, weight_decay: float) -> torch.optim.AdamW:
-    """Return the model's optimiser. It is fused, but for complex parameters, which the fused step refuses."""
-    groups = [
-        {"params": [each for each in model.parameters() if each.is_complex() != fused], "fused": fused}
-        for fused in (True, False)
-    ]
-    return torch.optim.AdamW(groups, weight_decay=weight_decay)
+_STEP = "training step"
 
 
 class Run:
     """A run trains from wherever its folder stands, and then scores the kept weights if it is to be tested.
 
     Every worker builds one and calls it in step. Batches depend on the seed and the epoch alone, so neither the
-    number of workers nor an interruption changes them. `notices` says what was found damaged.
+    number of workers nor an interruption changes them. `notices` says what was found damaged or had to be given up.
+
+    A run has its own stream and random numbers, so other runs can take turns with it and not change its result.
     """
 
     def __init__(self, spec: RunSpec, device: torch.device | str = "cpu") -> None:
@@ -46,23 +46,31 @@ class Run:
         self.spec, self.settings, self.folder = spec, settings, folder
         self.is_first_worker = workers.rank() == 0  # Only the first worker writes files.
         self.has_users_model = "model" in settings.references
-        torch.manual_seed(settings.training_seed)
-        self.task = TASK_TYPES[settings.task](spec, torch.device(device))
-        if spec.start is not None:
-            spec.start.apply(self.task.predictor)
-        self.model = self.replicated = self.task.model
-        self.optimizer = adamw(self.model, settings.train.weight_decay)
         self.history: list[Epoch] = []
         self.kept: dict[str, Any] = {}
-        self.memory_bytes = 0
         self.notices: list[str] = []
         self.result = folder.result()
+        self.stream = open_stream(torch.device(device), settings.train.precision)
+        self.stream.follow_caller()
+        with self.stream.current():
+            self._build(torch.device(device))
+        self.stream.synchronize()
+
+    def _build(self, device: torch.device) -> None:
+        spec, settings = self.spec, self.settings
+        torch.manual_seed(settings.training_seed)
+        self.task = TASK_TYPES[settings.task](spec, device)
+        if spec.start is not None:
+            spec.start.apply(self.task.predictor)
+        self.model, self.step = self.task.model, TrainingStep(self.task)
+        if isinstance(self.stream, CudaStream) and spec.allows_graphs and settings.is_graph_safe:
+            self.task.graphs = Graphs(self.stream, self.notices.append)
         if not self.done:
             self._resume()
         if workers.count() > 1 and not settings.model_entry.is_fitted:
-            self.replicated = DistributedDataParallel(self.model, find_unused_parameters=self.has_users_model)
+            self.step.replicated = DistributedDataParallel(self.model, find_unused_parameters=self.has_users_model)
             # Buffers are shared once, above, and not at each step. The argument for that is new in torch 2.13.
-            self.replicated.broadcast_buffers = False
+            self.step.replicated.broadcast_buffers = False
 
     @property
     def done(self) -> bool:
@@ -75,12 +83,26 @@ class Run:
 
     def advance(self) -> None:
         """Do one epoch or, after the last, the test."""
-        if self.result is None:
-            self._run_epoch()
-        elif not self.done:
-            self._test(self.result)
-        if self.done and self.is_first_worker:
-            self.folder.prune_checkpoints()
+        self.stream.follow_caller()
+        with self.stream.current():
+            for _ in self._advance():
+                pass
+
+    def advance_in_turns(self) -> Iterator[None]:
+        """Do what `advance` does, but yield after each batch, which a GPU may then still be working on."""
+        self.stream.follow_caller()
+        turns = self._advance()
+        while True:
+            with self.stream.current():
+                try:
+                    next(turns)
+                except StopIteration:
+                    return
+            yield
+
+    def close(self) -> None:
+        """Free the run's graphs and stream at once. It cannot advance afterwards."""
+        self.stream.close()
 
     def finish(self) -> Result:
         """Advance until the run is done, and return its result."""
@@ -88,6 +110,15 @@ class Run:
             self.advance()
         assert self.result is not None
         return self.result
+
+    def _advance(self) -> Iterator[None]:
+        if self.result is None:
+            yield from self._run_epoch()
+        elif not self.done:
+            self._test(self.result)
+        if self.done and self.is_first_worker:
+            self.folder.prune_checkpoints()
+        self.stream.synchronize()
 
     def _resume(self) -> None:
         present = self.folder.file_names()
@@ -109,14 +140,17 @@ class Run:
         states = filter(None, map(read, self.folder.resume_files))
         if state := max(states, key=lambda state: len(state["history"]), default=None):
             self.model.load_state_dict(state["weights"])
-            self.optimizer.load_state_dict(state["optimizer"])
+            load_state(self.step.optimizer, state["optimizer"])
             self.history, self.kept = state["history"], state["kept"]
 
-    def _run_epoch(self) -> None:
+    def _run_epoch(self) -> Iterator[None]:
         started, number, train = time.perf_counter(), len(self.history) + 1, self.settings.train
         deadline = started + 60 * (train.max_minutes or math.inf) - sum(past["seconds"] for past in self.history)
         is_fitted = self.settings.model_entry.is_fitted
-        trained, is_complete = (self._fit(), True) if is_fitted else self._train(number, deadline)
+        if is_fitted:
+            trained, is_complete = self._fit(), True
+        else:
+            trained, is_complete = yield from self._train(number, deadline)
         epoch = {"epoch": number, **trained, "train_seconds": time.perf_counter() - started}
         if self.has_users_model:
             workers.adopt_first_buffers(self.model)
@@ -124,7 +158,7 @@ class Run:
             epoch |= {f"val_{name}": value for name, value in self.task.evaluate(val, thorough=False).metrics.items()}
         # A buffer of the user's, such as an attention mask, may hold infinities by design.
         weights = self.model.parameters() if self.has_users_model else self.model.state_dict().values()
-        weights_finite = all(bool(value.isfinite().all()) for value in weights)
+        weights_finite = _are_finite(weights)
         if not (weights_finite and math.isfinite(epoch["train_loss"] + epoch.get("val_loss", 0))):
             self._commit(Result("diverged", f"The loss or weights stopped being finite in epoch {number}."))
             return
@@ -136,7 +170,7 @@ class Run:
         elif self._is_past(deadline):
             self._finish_training(cut_short=True)
         elif self.is_first_worker:
-            state = {"weights": self.model.state_dict(), "optimizer": self.optimizer.state_dict()}
+            state = {"weights": self.model.state_dict(), "optimizer": stored_state(self.step.optimizer)}
             save_tensors(self.folder.resume_files[number % 2], state | {"history": self.history, "kept": self.kept})
             self.folder.write_history(self.history, real_parameters(self.model))
 
@@ -149,47 +183,29 @@ class Run:
         self.model.fit(task.inputs(items), task.labels[items].long())  # type: ignore[operator]
         return {"train_loss": task.evaluate(self.spec.split.train, thorough=False).metrics["loss"]}
 
-    def _train(self, number: int, deadline: float) -> tuple[Epoch, bool]:
+    def _train(self, number: int, deadline: float) -> Generator[None, None, tuple[Epoch, bool]]:
         """Train for one epoch. Return what was applied and measured, and whether there was time for every batch."""
-        train, task = self.settings.train, self.task
+        task, step = self.task, self.step
         generator = np.random.default_rng([self.settings.training_seed, number])
         task.prepare_epoch()
         order = task.tensor(generator.permutation(len(task.training_set)))
         key = int(generator.integers(2**32))
         torch.manual_seed(key + workers.rank())
         applied = epoch_settings(self.settings, number)
-        for group in self.optimizer.param_groups:
-            group["lr"] = applied["lr"]
+        step.begin_epoch(applied, key)
+        if task.graphs.is_enabled:
+            task.graphs.follow((task.training_set.version, places_of(task.model_state())))
         logged: Epoch = {name: applied[name] for name in ("lr", "temperature") if name in applied}
-        protocol.apply_epoch_settings(self.model, applied)
-        self.model.train()
-        running, seen = torch.zeros((), dtype=torch.float64, device=task.device), 0
-        for batch in order.split(train.batch_size):
-            running += self._step(batch, key)
+        seen = 0
+        for batch in order.split(self.settings.train.batch_size):
+            task.graphs.call(_STEP, step, batch, step.state)
             seen += len(batch)
             if self._is_past(deadline):
                 break
+            yield
         logged |= protocol.epoch_statistics(self.model)
-        logged["train_loss"] = float(workers.total(running) / task.training_set.count(order[:seen]))
+        logged["train_loss"] = float(workers.total(step.loss_sum) / task.training_set.count(order[:seen]))
         return logged, seen == len(order)
-
-    def _step(self, batch: Tensor, key: int) -> Tensor:
-        train, task = self.settings.train, self.task
-        self.optimizer.zero_grad()
-        compute_loss = partial(
-            task.summed_loss, self.replicated, task.training_set.batch(workers.own_share(batch)), key
-        )
-        with torch.autocast(task.device.type, torch.bfloat16, enabled=train.precision == "bfloat16"):
-            if self.memory_bytes:
-                loss = compute_loss()
-            else:
-                loss, self.memory_bytes = loss_and_memory(compute_loss, self.model)
-        # DDP averages over workers; this gives the mean over the batch, however unevenly it divides.
-        (loss * (workers.count() / task.training_set.count(batch))).backward()
-        if train.clip_norm:
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), train.clip_norm)
-        self.optimizer.step()
-        return loss.detach()
 
     def _keep_if_best(self, epoch: Epoch) -> None:
         if (score := self.settings.train.merit(epoch)) >= self.kept.get("score", ()):
@@ -209,7 +225,7 @@ class Run:
             result.with_costs(
                 evaluation_seconds=time.perf_counter() - started,
                 paper_parameters=paper_parameters(self.model),
-                memory_mib=self.memory_bytes / 2**20,
+                memory_mib=self.step.memory_bytes / 2**20,
             )
         )
 
@@ -244,8 +260,18 @@ class Run:
 
     def _commit(self, result: Result) -> None:
         parameters = real_parameters(self.model)
-        result = replace(result, trained_with=workers.describe_process(self.task.device))
+        result = replace(result, trained_with=workers.describe_process(self.task.device) | self._path())
         self.result = result.with_costs(**training_totals(self.history, parameters))
         if self.is_first_worker:
             self.folder.write_history(self.history, parameters)
             self.folder.commit(self.result)
+
+    def _path(self) -> dict[str, str]:
+        """Return what computed the layers, and whether the steps were replayed."""
+        return {"kernels": describe_kernels(self.task.device.type), "steps": self.task.graphs.describe(_STEP)}
+
+
+def _are_finite(tensors: Iterable[Tensor]) -> bool:
+    """Return whether all values are finite, with one wait for the device."""
+    each = [tensor.isfinite().all() for tensor in tensors]
+    return not each or bool(torch.stack(each).all())

@@ -1,7 +1,6 @@
 """Classification losses, and the losses that users bring."""
 
 import inspect
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -35,29 +34,30 @@ def classification_loss(logits: Tensor, labels: Tensor, settings: TrainSettings)
     return sample_losses(logit_parts(logits), labels, loss_of(settings))
 
 
-def users_loss(settings: TrainSettings, device: torch.device) -> Callable[[Tensor, Tensor], Tensor]:
-    """Return the user's loss, a function or a class, as a function from N outputs and N targets to N real losses."""
-    target, name = resolve(settings.loss), portable(settings.loss)
-    with blamed(f"Cannot build {name}"):
-        if inspect.isclass(target):
-            loss: Any = target(**settings.loss_options)
-        else:
-            loss = partial(target, **settings.loss_options)
-    if isinstance(loss, torch.nn.Module):
-        loss.to(device)
+class UsersLoss(torch.nn.Module):
+    """The user's loss, a function or a class, as a module that maps N outputs and N targets to N real losses."""
 
-    def each_loss(outputs: Tensor, targets: Tensor) -> Tensor:
+    def __init__(self, settings: TrainSettings) -> None:
+        super().__init__()
+        target, self._name = resolve(settings.loss), portable(settings.loss)
+        self._weighs_classes = settings.class_weights != "none"
+        with blamed(f"Cannot build {self._name}"):
+            if inspect.isclass(target):
+                self.loss: Any = target(**settings.loss_options)
+            else:
+                self.loss = partial(target, **settings.loss_options)
+
+    def forward(self, outputs: Tensor, targets: Tensor) -> Tensor:
         if not len(outputs):  # A mean of nothing is NaN, but a worker without items must still join the backward pass.
             return outputs.abs().flatten(1).sum(1)
+        name = self._name
         with blamed(f"The loss {name} failed"):
-            losses = loss(outputs, targets)
+            losses = self.loss(outputs, targets)
         if not isinstance(losses, Tensor) or losses.is_complex() or losses.shape[:1] not in ((), (len(outputs),)):
             raise InputError(f"{name} must return a real tensor: a loss for each sample, or their mean.")
-        if losses.ndim == 0 and settings.class_weights != "none":
+        if losses.ndim == 0 and self._weighs_classes:
             raise InputError(f"{name} returns a mean, which classes cannot weigh. Set train.class_weights to none.")
         return losses.expand(len(outputs)) if losses.ndim == 0 else losses.reshape(len(outputs), -1).mean(1)
-
-    return each_loss
 
 
 def balanced_weights(labels: Tensor, classes: int) -> Tensor:

@@ -27,6 +27,7 @@ class RunSpec:
     so that a search can decide whether it goes on. `identity` is all that decides the result, and its hash is the name
     of the folder. `sources` holds the user's code, by the references that the settings make to it. `grounds` are
     what a tested classifier keeps to recognise each of its scenes, and `start` is the model that it starts from.
+    Without `allows_graphs`, a GPU takes plain steps, with the same results.
     """
 
     settings: RunSettings
@@ -40,6 +41,7 @@ class RunSpec:
     sources: dict[str, Sources] = field(default_factory=dict)
     grounds: tuple[Ground, ...] = ()
     start: "StartingPoint | None" = None
+    allows_graphs: bool = True
 
     @property
     def run_id(self) -> str:

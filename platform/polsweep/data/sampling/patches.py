@@ -26,7 +26,7 @@ def reflect(positions: Tensor, length: int | Tensor) -> Tensor:
     return torch.minimum(folded, period - folded)
 
 
-def scramble(items: Tensor, key: int = 0) -> Tensor:
+def scramble(items: Tensor, key: Tensor | int = 0) -> Tensor:
     """A number below 2¹⁶ for each int64 item and `key`, that looks random and is the same on every worker."""
     mixed = (items + key) % 2**31 * 1_103_515_245 % 2**31
     return (mixed ^ mixed >> 15) * 1_664_525 % 2**31 >> 15

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from polsweep.data.collections.images import LabelledImages
 from polsweep.data.labelled import LabelledScene
 from polsweep.data.normalization import AnyNormalization, LogAmplitude, fit_layer, fit_normalization
-from polsweep.data.sampling.patches import HeldTensors, gather_patches, shared_tensor
+from polsweep.data.sampling.patches import gather_patches, shared_tensor
 from polsweep.inference.checkpoint import save_predictor
 from polsweep.inference.predictor import Predictor, TrainedLayer
 from polsweep.inference.value_range import ValueRange
@@ -17,7 +17,9 @@ from polsweep.models import protocol
 from polsweep.records.metrics import Evaluation
 from polsweep.support.storage import Place
 from polsweep.training import workers
-from polsweep.training.losses import users_loss
+from polsweep.training.graphs import Graphs, State
+from polsweep.training.losses import UsersLoss
+from polsweep.training.resident import resident
 from polsweep.training.spec import RunSpec
 from polsweep.training.tasks.training_set import Batch, TrainingSet
 
@@ -40,11 +42,12 @@ class Task(ABC):
         settings = spec.settings
         self.settings, self.device = settings, device
         self.data = data = spec.data
-        self.labels = shared_tensor(data.labels).flatten().to(device)
+        self.graphs, self._resident = Graphs(), resident(data, device)
+        self.labels = self._resident.labels
         if isinstance(data, LabelledImages):
             self.size = settings.data.patch_size or min(data.shape)
         else:
-            self.size, self.values = settings.data.patch_size or 1, HeldTensors.of(data.values, device)
+            self.size, self.values = settings.data.patch_size or 1, self._resident.values
         self.train_items = self.tensor(spec.split.train)
         layers = trained_layers(data, spec.split.scene) if isinstance(data, LabelledScene) else ()
         self.predictor = Predictor(
@@ -61,7 +64,7 @@ class Task(ABC):
         if len(layers) == 1:
             self.predictor.pair, self.predictor.value_range = layers[0].pair, layers[0].value_range
         self.model = self.predictor.model.to(device)
-        self.users_loss = users_loss(settings.train, device) if "loss" in settings.references else None
+        self.users_loss = UsersLoss(settings.train).to(device) if "loss" in settings.references else None
         is_balanced = bool(data.classes) and settings.train.class_weights != "none"
         labels = self.labels_of(self.train_items)
         self.training_set = TrainingSet(self.train_items, labels, len(data.classes), is_balanced)
@@ -97,6 +100,20 @@ class Task(ABC):
         """Return the model's normalised (N, C, size, size) input for these items."""
         return self.predictor.prepare(self.patches(items))
 
+    @torch.no_grad()
+    def outputs(self, items: Tensor) -> Tensor:
+        """Return the model's output for these items. It must be in evaluation mode. A GPU may replay a graph for it."""
+        outputs = self.graphs.call(
+            "forward pass", lambda items: self.model(self.inputs(items)), items, self.model_state
+        )
+        assert outputs is not None
+        return outputs
+
+    def model_state(self) -> State:
+        """Return the tensors of the model, and of a user's loss, by their kind and name."""
+        modules = nn.ModuleList([self.model, self.users_loss] if self.users_loss else [self.model])
+        return {"weights": dict(modules.named_parameters()), "buffers": dict(modules.named_buffers())}
+
     def labels_of(self, items: Tensor) -> Tensor:
         """Return the data's label for each unit of `items`. It is −1 for a unit without a label, or without data."""
         return self.labels[self.units(items)]
@@ -123,7 +140,7 @@ class Task(ABC):
         """Return the shape that the model's output must have for `items`."""
 
     @abstractmethod
-    def summed_loss(self, model: nn.Module, batch: Batch, key: int) -> Tensor:
+    def summed_loss(self, model: nn.Module, batch: Batch, key: Tensor | int) -> Tensor:
         """Return the training loss, summed over the units. `key` differs between epochs, and seeds any augmentation."""
 
     @abstractmethod

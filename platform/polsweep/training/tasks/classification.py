@@ -27,7 +27,7 @@ class ClassificationTask(Task):
     def output_shape(self, items: Tensor) -> tuple[int, ...]:
         return len(items), len(self.data.classes), *self.units(items).shape[1:]
 
-    def summed_loss(self, model: nn.Module, batch: Batch, key: int) -> Tensor:
+    def summed_loss(self, model: nn.Module, batch: Batch, key: Tensor | int) -> Tensor:
         inputs = batch.kept or self.predictor.prepare(self._training_patches(batch.items, key))
         if not self._is_ensemble:
             return self._summed_loss(model(inputs), batch.labels, self.training_set.class_weights)
@@ -73,13 +73,13 @@ class ClassificationTask(Task):
         labels = self.labels_of(self.train_items)
         return balanced_weights(labels[labels >= 0].long(), len(self.data.classes))
 
-    def _training_patches(self, items: Tensor, key: int) -> Tensor:
+    def _training_patches(self, items: Tensor, key: Tensor | int) -> Tensor:
         """Return `patches`, with whatever augmentation the task has."""
         return self.patches(items)
 
     def _own_logits(self, indices: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield this worker's share of `indices` in batches, each with its logits."""
-        return ((items, self.model(self.inputs(items))) for items in self.own_batches(indices))
+        return ((items, self.outputs(items)) for items in self.own_batches(indices))
 
     def _summed_loss(self, logits: Tensor, labels: Tensor, class_weights: Tensor) -> Tensor:
         labels = labels.flatten().long()
@@ -99,7 +99,7 @@ class PixelTask(ClassificationTask):
     def augments(self) -> bool:
         return self.settings.train.flips
 
-    def _training_patches(self, items: Tensor, key: int) -> Tensor:
+    def _training_patches(self, items: Tensor, key: Tensor | int) -> Tensor:
         flips = scramble(items, key) if self.augments else None
         return gather_patches(self.values, items, self.size, flips)
 
@@ -111,7 +111,7 @@ class PixelTask(ClassificationTask):
 
     def _own_logits(self, indices: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         for items in workers.own_share(self.tensor(indices)).split(_PIXELS_AT_ONCE):
-            yield items, logits_at(self.predictor, self.values, items)
+            yield items, logits_at(self.predictor, self.values, items, self.outputs)
 
     def training_values(self) -> Tensor:
         # The patches around them are left out, since under a random split those hold test pixels.

@@ -29,7 +29,7 @@ class ReconstructionTask(Task):
     def output_shape(self, items: Tensor) -> tuple[int, ...]:
         return len(items), len(self.data.channels), self.size, self.size
 
-    def summed_loss(self, model: nn.Module, batch: Batch, key: int) -> Tensor:
+    def summed_loss(self, model: nn.Module, batch: Batch, key: Tensor | int) -> Tensor:
         inputs = self.inputs(batch.items)
         return self._summed_loss(model(batch.kept or inputs), inputs, batch.labels >= 0)
 
@@ -45,7 +45,7 @@ class ReconstructionTask(Task):
         errors, loss = [], torch.zeros((), dtype=torch.float64, device=self.device)
         for items in self.own_batches(indices):
             inputs = self.inputs(items)
-            outputs = self.model(inputs)
+            outputs = self.outputs(items)
             errors.append(power(outputs - inputs).mean(1))
             loss += self._summed_loss(outputs, inputs, self.labels_of(items) >= 0)
             if thorough:

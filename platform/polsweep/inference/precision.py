@@ -1,0 +1,34 @@
+"""How a GPU rounds, in training and in prediction."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+
+@contextmanager
+def gpu_arithmetic(precision: str) -> Iterator[None]:
+    """Let convolutions repeat exactly while the block runs, and use TF32 unless `precision` is `full-float32`.
+
+    Example:
+        >>> with gpu_arithmetic("full-float32"):
+        ...     torch.backends.cudnn.allow_tf32
+        False
+    """
+    cudnn, is_full = torch.backends.cudnn, precision == "full-float32"
+    flags: list[tuple[Any, str, bool]] = [
+        (cudnn, "deterministic", True),
+        (cudnn, "benchmark", False),
+        (cudnn, "allow_tf32", not is_full),
+    ]
+    if is_full:  # Torch's matrix products use no TF32 by default, but some container images switch it on.
+        flags.append((torch.backends.cuda.matmul, "allow_tf32", False))
+    before = [(owner, name, getattr(owner, name)) for owner, name, _ in flags]
+    try:
+        for flag in flags:
+            setattr(*flag)
+        yield
+    finally:
+        for flag in before:
+            setattr(*flag)
