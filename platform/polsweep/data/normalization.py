@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -61,10 +62,24 @@ class Normalization:
     def __call__(self, matrices: Tensor) -> Tensor:
         """Return network inputs of the same shape. No-data (NaN) becomes 0, the training mean."""
         features = matrices if self.floor is None else log_features(matrices, self.floor)
-        parts = torch.view_as_real(features - self.mean.to(features.device))
-        # Spelt out for both parts, since broadcasting along an axis of two is several times slower.
-        parts /= self.std.to(features.device)[:, None].repeat(1, 2)
+        mean, std = self.statistics_on(features.device)
+        parts = torch.view_as_real(features - mean)
+        parts /= std
         return torch.view_as_complex(parts.nan_to_num_(0.0))
+
+    def statistics_on(self, device: torch.device) -> tuple[Tensor, Tensor]:
+        """Return the mean and the (n, 2) deviations. A device gets them once, since a copy waits for the host."""
+        if device.type != "cpu" and device in self._copies:
+            return self._copies[device]
+        # Spelt out for both parts, since broadcasting along an axis of two is several times slower.
+        statistics = self.mean.to(device), self.std[:, None].repeat(1, 2).to(device)
+        if device.type != "cpu":
+            self._copies[device] = statistics
+        return statistics
+
+    @cached_property
+    def _copies(self) -> dict[torch.device, tuple[Tensor, Tensor]]:
+        return {}
 
 
 @dataclass(frozen=True)

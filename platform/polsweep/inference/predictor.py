@@ -11,6 +11,7 @@ from polsweep.errors import InputError
 from polsweep.inference.value_range import ValueRange
 from polsweep.models import protocol
 from polsweep.models.registry import create_model
+from polsweep.nn.inputs import normalise
 from polsweep.polarimetry.bases import Pair
 from polsweep.polarimetry.log_features import diagonal_channels
 from polsweep.user_code.loading import blamed
@@ -89,7 +90,7 @@ class Predictor:
 
     def prepare(self, patches: Tensor) -> Tensor:
         """Turn (N, H, W, C) patches into the model's normalised (N, C, H, W) input."""
-        return self.normalization(patches).permute(0, 3, 1, 2)
+        return normalise(patches, self.normalization).permute(0, 3, 1, 2)
 
     def batches(self, items: Tensor) -> tuple[Tensor, ...]:
         """Split `items`, one for each patch, into batches that suit their device."""

@@ -30,6 +30,7 @@ BACKENDS = {
 _TOLERANCE, _TF32_TOLERANCE = 2e-4, 2e-2
 
 _uses_kernels = True
+_lenders: dict[str, str] = {}
 # Why a back end could not be loaded, by its package, and why a kernel was given up, by its operation.
 failures: dict[str, str] = {}
 _passed: set[tuple[Callable[..., Tensor], float]] = set()
@@ -53,9 +54,13 @@ class Kernel(NamedTuple):
 KernelTable = Mapping[Callable[..., Tensor], Kernel]
 
 
-@cache
 def kernels_for(device_type: str) -> KernelTable:
     """Return the kernels for a type of device, by operation. There are none if their package is not installed."""
+    return _loaded_kernels(_lenders.get(device_type, device_type))
+
+
+@cache
+def _loaded_kernels(device_type: str) -> KernelTable:
     if device_type not in BACKENDS:
         return {}
     package, module = BACKENDS[device_type]
@@ -66,20 +71,34 @@ def kernels_for(device_type: str) -> KernelTable:
         return {}
 
 
+def acts_as_gpu(x: Tensor) -> bool:
+    """Return whether `x` is on a GPU, or on a device that stands in for one. There, launches cost the most."""
+    return _lenders.get(x.device.type, x.device.type) == "cuda"
+
+
+def uses_tf32() -> bool:
+    """Return whether convolutions on a GPU may round their factors to TF32, whichever of torch's switches set that."""
+    return torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+
+
 def failure_notice() -> str | None:
     """Return what to tell the user if a kernel has been given up. Later failures do not change it."""
     for name, reason in failures.items():
-        return f"Plain torch stands in for kernels that do not work here, with the same results. {name}: {reason}"
+        return (
+            f"Plain torch stands in for kernels that do not work here. It is slower, and its results differ only in "
+            f"rounding. {name}: {reason}"
+        )
     return None
 
 
 def describe_kernels(device_type: str) -> str:
-    """Return what computes the operations on a type of device: the package of its kernels, or the formulas."""
+    """Return what has computed the operations on a type of device: the package of its kernels, or the formulas."""
     table = kernels_for(device_type) if _uses_kernels else {}
     missing = sorted(failures.keys() & set(map(_name, table)))
-    if not table:
+    has_passed = any(formula in table for formula, _ in _passed)
+    if not table or (missing and not has_passed):
         return "formulas"
-    package = BACKENDS[device_type][0]
+    package = BACKENDS[_lenders.get(device_type, device_type)][0]
     return f"{package} (formulas for {', '.join(missing)})" if missing else package
 
 
@@ -97,7 +116,7 @@ def _is_sound(formula: Callable[..., Tensor], kernel: Kernel, device: torch.devi
     """Return whether the kernel builds and matches the formula on its examples. Only the first call has to find out."""
     if kernel.examples is None or device.type == "meta":
         return True
-    tolerance = _TF32_TOLERANCE if device.type == "cuda" and torch.backends.cudnn.allow_tf32 else _TOLERANCE
+    tolerance = _TF32_TOLERANCE if device.type == "cuda" and uses_tf32() else _TOLERANCE
     if (formula, tolerance) in _passed:
         return True
     # The check reads values, which would ruin a capture that a user has started without a warm-up.
@@ -130,9 +149,23 @@ def _apart_from_the_caller(device: torch.device) -> Iterator[None]:
         torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor),
         torch.device("cpu"),
         without_other_workers(),
+        _allowed_to_wait(device),
     ):
         torch.default_generator.manual_seed(0)
         yield
+
+
+@contextmanager
+def _allowed_to_wait(device: torch.device) -> Iterator[None]:
+    """Let a check read values, even while the caller has torch raise an error at each wait for the GPU."""
+    mode = torch.cuda.get_sync_debug_mode() if device.type == "cuda" else 0
+    if mode:
+        torch.cuda.set_sync_debug_mode(0)
+    try:
+        yield
+    finally:
+        if mode:
+            torch.cuda.set_sync_debug_mode(mode)
 
 
 def operation(formula: Formula) -> Formula:
@@ -170,3 +203,17 @@ def formulas_only() -> Iterator[None]:
         yield
     finally:
         _uses_kernels = before
+
+
+@contextmanager
+def borrowed_kernels(device_type: str, of: str) -> Iterator[None]:
+    """Give a type of device the kernels `of` another while the block runs.
+
+    That is how the GPU's kernels are counted on `meta`, and how they run on the CPU under Triton's interpreter.
+    """
+    global _lenders
+    before, _lenders = _lenders, _lenders | {device_type: of}
+    try:
+        yield
+    finally:
+        _lenders = before

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import torch
@@ -14,7 +15,11 @@ def _copied(argument: Any, device: torch.device) -> Any:
     if isinstance(argument, nn.Module):
         return deepcopy(argument).to(device)
     if type(argument) in (list, tuple):
-        return [_copied(each, device) for each in argument]
+        return type(argument)(_copied(each, device) for each in argument)
+    if is_dataclass(argument) and not isinstance(argument, type):
+        return replace(
+            argument, **{each.name: _copied(getattr(argument, each.name), device) for each in fields(argument)}
+        )
     return argument
 
 
@@ -23,7 +28,7 @@ def _tensors_in(argument: Any) -> Iterator[Tensor]:
         yield argument
     elif isinstance(argument, nn.Module):
         yield from [*argument.parameters(), *argument.buffers()]
-    elif isinstance(argument, list):
+    elif isinstance(argument, list | tuple):
         for each in argument:
             yield from _tensors_in(each)
 
@@ -35,16 +40,21 @@ def effects(function: Callable[..., Tensor], arguments: tuple[Any, ...], device:
     learnt = [tensor for tensor in tensors if tensor.requires_grad]
     # A gradient that differs from place to place shows any mix-up of places.
     gradient = torch.arange(output.numel(), device=device).add(1).sin().view(output.shape).to(output.dtype)
-    gradients = torch.autograd.grad(output, learnt, gradient, materialize_grads=True)
+    gradients = torch.autograd.grad(output, learnt, gradient, materialize_grads=True) if learnt else ()
     return [tensor.detach() for tensor in (output, *gradients, *tensors)]
 
 
 def largest_error(found: list[Tensor], expected: list[Tensor]) -> float:
     """Return the largest distance between two lists of `effects`, each relative to 1 plus the expected norm.
 
-    It is infinite if their shapes or types differ, and NaN if either holds a NaN.
+    It is infinite if their shapes or types differ, and NaN if only one of them holds a NaN in some place.
     """
     if [(each.shape, each.dtype) for each in found] != [(each.shape, each.dtype) for each in expected]:
         return torch.inf
-    pairs = zip(found, expected, strict=True)
-    return float(torch.stack([(a.double() - b.double()).norm() / (1 + b.double().norm()) for a, b in pairs]).max())
+    return float(torch.stack([_error(*pair) for pair in zip(found, expected, strict=True)]).max())
+
+
+def _error(found: Tensor, expected: Tensor) -> Tensor:
+    found, expected = (each.cpu().to(torch.complex128) for each in (found, expected))
+    counts = ~(found.isnan() & expected.isnan())
+    return (found - expected)[counts].norm() / (1 + expected[counts].norm())

@@ -1,8 +1,6 @@
 """Powers on a logarithmic scale, and coherences: features that a change of brightness only shifts."""
 
-from collections.abc import Sequence
 from itertools import combinations
-from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -38,44 +36,13 @@ def log_features(matrices: Tensor, floor: float) -> Tensor:
         tensor([0.0000+0.0000j, 1.3863+0.0000j, 0.0000+0.5000j])
     """
     side = diagonal_channels(matrices.shape[-1])
-    powers, products = matrices[..., :side].real, matrices[..., side:]
-    log_powers, real, imag = log_powers_and_coherences(
-        powers, products.real, products.imag, upper_triangle(side)[: products.shape[-1]], floor
-    )
-    return torch.cat([log_powers.to(matrices.dtype), torch.complex(real, imag)], dim=-1)
-
-
-def log_powers_and_coherences(
-    powers: Tensor,
-    real: Tensor,
-    imag: Tensor,
-    pairs: Sequence[tuple[int, int]],
-    floor: float,
-    axis: int = -1,
-    clip: Literal["modulus", "each part"] = "modulus",
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the log powers of any set of channels, and the real and imaginary parts of their coherences.
-
-    Args:
-        powers: The real power of each channel, along `axis`.
-        real: The real part of each pair's cross product, along `axis`.
-        imag: Its imaginary part.
-        pairs: The two channels of each cross product.
-        floor: Smaller powers are raised to this.
-        axis: The axis along which the channels and the pairs lie.
-        clip: What is limited to 1. Only a matrix that is not positive semidefinite has a larger coherence.
-    """
-    powers = powers.clamp(min=floor)
-    if not pairs:
-        return powers.log(), real, imag
-    before_axis: tuple[Any, ...] = (slice(None),) * (axis % powers.ndim)
-    first, second = ((*before_axis, list(channels)) for channels in zip(*pairs, strict=True))
-    # The branches round differently. Stored runs depend on both, so neither can take the other's form.
-    if clip == "each part":
-        scales = (powers[first] * powers[second]).rsqrt()
-        return powers.log(), (real * scales).clamp(-1, 1), (imag * scales).clamp(-1, 1)
-    amplitudes = powers.sqrt()
-    products = amplitudes[first] * amplitudes[second]
-    real, imag = real / products, imag / products
+    powers, products = matrices[..., :side].real.clamp(min=floor), matrices[..., side:]
+    log_powers = powers.log().to(matrices.dtype)
+    if not products.shape[-1]:
+        return log_powers
+    # A list as an index would be copied from the host, which no CUDA graph can hold.
+    amplitudes = powers.sqrt().unbind(-1)
+    scales = torch.stack([amplitudes[row] * amplitudes[column] for row, column in upper_triangle(side)], dim=-1)
+    real, imag = products.real / scales, products.imag / scales
     shrink = (real.square() + imag.square()).clamp(min=1).rsqrt()
-    return powers.log(), real * shrink, imag * shrink
+    return torch.cat([log_powers, torch.complex(real * shrink, imag * shrink)], dim=-1)

@@ -2,14 +2,16 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from polsweep.data.canvas import BLOCK
-from polsweep.data.held_values import HeldValues
+
+if TYPE_CHECKING:  # The kernels use this module on a bare torch image, where the readers of labels cannot load.
+    from polsweep.data.held_values import HeldValues
 
 
 def shared_tensor(array: np.ndarray) -> Tensor:
@@ -26,7 +28,7 @@ def reflect(positions: Tensor, length: int | Tensor) -> Tensor:
     return torch.minimum(folded, period - folded)
 
 
-def scramble(items: Tensor, key: int = 0) -> Tensor:
+def scramble(items: Tensor, key: Tensor | int = 0) -> Tensor:
     """A number below 2¹⁶ for each int64 item and `key`, that looks random and is the same on every worker."""
     mixed = (items + key) % 2**31 * 1_103_515_245 % 2**31
     return (mixed ^ mixed >> 15) * 1_664_525 % 2**31 >> 15
@@ -51,7 +53,7 @@ class HeldTensors:
     bounds: Tensor
 
     @classmethod
-    def of(cls, values: HeldValues, device: torch.device | str = "cpu") -> Self:
+    def of(cls, values: "HeldValues", device: torch.device | str = "cpu") -> Self:
         """Return the values on a device. On the CPU their pixels are not copied."""
         tables = values.table.astype(np.int64) * BLOCK**2, values.canvas.scene_of_block, values.canvas.bounds
         starts, scenes, bounds = (shared_tensor(table).to(device, torch.int64) for table in tables)

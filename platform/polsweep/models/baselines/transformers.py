@@ -6,12 +6,22 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from polsweep.models.baselines.options import CfatOptions, EncoderOptions, VitOptions
 from polsweep.models.options import Inputs
 from polsweep.nn.parts import as_real_channels
 
 _CFAT_MAPS, _CFAT_HEAD_WIDTH = 4, 128
+
+
+class _Encoder(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        if x.is_cpu or not self.training:
+            return super().forward(x)
+        # On a GPU, the gradients of torch's fused attention add in an order that changes from run to run.
+        with sdpa_kernel(SDPBackend.MATH):
+            return super().forward(x)
 
 
 def _encoder(options: EncoderOptions, hidden: int, **style: Any) -> nn.Module:
@@ -23,7 +33,7 @@ def _encoder(options: EncoderOptions, hidden: int, **style: Any) -> nn.Module:
         nn.TransformerEncoderLayer(options.width, options.heads, hidden, options.dropout, batch_first=True, **style)
         for _ in range(options.depth)
     )
-    return nn.Sequential(*layers, nn.LayerNorm(options.width))
+    return _Encoder(*layers, nn.LayerNorm(options.width))
 
 
 class Vit(nn.Module):

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from polsweep.models.options import Inputs
 from polsweep.models.polyphase.options import PolyphaseOptions
 from polsweep.nn.activation import Activation
+from polsweep.nn.backends import acts_as_gpu
 from polsweep.nn.layers import CircularConv2d, DenseMaxPool2d
 from polsweep.nn.norm import FullGainBatchNorm2d
 from polsweep.nn.parts import as_real_channels, concatenate, from_parts, to_parts
@@ -109,14 +110,19 @@ class Decoder(nn.Module):
     def forward(self, z: Tensor, levels: list[EncoderLevel]) -> Tensor:
         for block, level in zip(self.blocks, reversed(levels), strict=True):
             assert isinstance(block, Block)
-            # A 1×1 layer commutes with upsampling, and costs a quarter before it.
-            shortcut = level.upsample(block.shortcut(z, slice(-z.shape[1], None)))
+            shortcut = None if acts_as_gpu(z) else self._early_shortcut(block, level, z)
             z = level.upsample(z)
             if self.skips:
-                shortcut = shortcut + block.shortcut(level.features, slice(level.features.shape[1]))
                 z = concatenate([level.features, z])
             z = block(z, shortcut)
         return self.output(z)
+
+    def _early_shortcut(self, block: Block, level: EncoderLevel, z: Tensor) -> Tensor:
+        """A 1×1 layer commutes with upsampling, and costs a quarter before it. That takes more launches, though."""
+        shortcut = level.upsample(block.shortcut(z, slice(-z.shape[1], None)))
+        if self.skips:
+            shortcut = shortcut + block.shortcut(level.features, slice(level.features.shape[1]))
+        return shortcut
 
 
 class ClassifierHead(nn.Module):

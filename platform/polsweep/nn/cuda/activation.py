@@ -13,7 +13,7 @@ from torch.autograd.function import once_differentiable
 
 from polsweep.nn.activation import SMALLEST_MODULUS
 from polsweep.nn.cuda import norm_tables
-from polsweep.nn.cuda.launching import Pointer, kernel, launch, piece, pieces
+from polsweep.nn.cuda.launching import Pointer, kernel, launch, only_if, piece, pieces
 from polsweep.nn.distributed import is_distributed, sum_over_workers
 from polsweep.nn.norm import BatchNorm2d, FullGainBatchNorm2d
 
@@ -55,7 +55,7 @@ def _affine_map(
 ) -> tl.tuple:
     """Return the eight rows of the table for the program's channels. Without a norm, they only add the shift."""
     c = piece(tl.program_id(1), _CHANNELS)[None, :]
-    normed, shifted = (c < channels) & (has_norm != 0), (c < channels) & (has_norm == 0) & (has_shift != 0)
+    normed, shifted = only_if(c < channels, has_norm != 0), only_if(c < channels, has_shift > has_norm)
     own = table + c
     bias_a = tl.load(own + 6 * channels, normed, 0.0) + tl.load(shift + c * PARTS, shifted, 0.0)
     bias_b = tl.load(own + 7 * channels, normed, 0.0)
@@ -154,7 +154,8 @@ def _apply(
         u, v = u * scale, v * scale
     if activation == _RELU:
         u, v = tl.where(u <= 0, 0.0, u), tl.where(v <= 0, 0.0, v)
-    tl.store(y + places, _joined(u, v, PARTS) + tl.load(residual + places, inside & (has_residual != 0), 0.0), inside)
+    added = tl.load(residual + places, only_if(inside, has_residual != 0), 0.0)
+    tl.store(y + places, _joined(u, v, PARTS) + added, inside)
 
 
 @kernel

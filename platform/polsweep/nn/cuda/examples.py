@@ -10,6 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from polsweep.data.canvas import BLOCK
+from polsweep.data.normalization import Normalization
+from polsweep.data.sampling.patches import HeldTensors
 from polsweep.nn.losses import Loss
 from polsweep.nn.norm import BatchNorm2d, FullGainBatchNorm2d
 from polsweep.nn.projections import Norm
@@ -118,3 +121,21 @@ def summed_loss(scale: int = 1) -> Examples:
     for parts, loss in [(2, Loss("poly", epsilon=0.7)), (1, Loss("focal", gamma=1.5, smoothing=0.2)), (1, Loss("ce"))]:
         labels = torch.arange(samples) % (classes + 1) - 1
         yield _learnt(samples, classes, parts, spread=3), labels, torch.rand(classes), loss
+
+
+def gather(scale: int = 1) -> Examples:
+    # One scene has two blocks, stored in reverse. The other is narrower than a patch, so it is reflected repeatedly.
+    pixels, width = torch.randn(3 * BLOCK**2, 3, dtype=torch.complex64), 3 * BLOCK - 13
+    bounds = torch.tensor([[0, 0, 11, BLOCK + 5], [0, 2 * BLOCK, 2, 3]])
+    image = HeldTensors((11, width, 3), pixels, BLOCK**2 * torch.tensor([[2, 1, 0]]), torch.tensor([[0, 0, 1]]), bounds)
+    in_first = torch.randint(11, (9 * scale,)) * width + torch.randint(BLOCK + 5, (9 * scale,))
+    items = torch.cat([in_first, torch.tensor([0, 2 * BLOCK, width + 2 * BLOCK + 2])])
+    yield items, image, 6, torch.tensor(2**32 - 5)
+    yield items, image, 5, None
+
+
+def normalise_inputs(scale: int = 1) -> Examples:
+    for channels, floor in [(6, 0.1), (3, 0.1), (1, 0.1), (4, None)]:
+        values = torch.randn(5 * scale, 3, channels, dtype=torch.complex64) + 0.7
+        values[0, 1] = complex(torch.nan, torch.nan)
+        yield values, Normalization(floor, torch.randn(channels, dtype=torch.complex64), torch.rand(channels) + 0.5)

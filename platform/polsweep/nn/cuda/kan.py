@@ -10,9 +10,10 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from polsweep.nn.backends import uses_tf32
 from polsweep.nn.cuda import weights
 from polsweep.nn.cuda.activation import normalise
-from polsweep.nn.cuda.launching import Pointer, kernel, launch, piece, pieces
+from polsweep.nn.cuda.launching import Pointer, kernel, launch, only_if, piece, pieces
 from polsweep.nn.cuda.splines import expand, knots, silu_slope, spline, spline_slope
 from polsweep.nn.norm import Affine, BatchNorm2d
 from polsweep.nn.spline import Grid
@@ -51,7 +52,7 @@ def _load_input(first: Pointer, second: Pointer, rows: tl.tensor, sizes: tl.tupl
     which, columns = _own_columns()
     in_first, inside = _tile(first, rows, columns, sizes[0], sizes[1])
     in_second, inside = _tile(second, rows, columns, sizes[0], sizes[1])
-    return tl.load(in_first, inside & (which == 0), 0.0) + tl.load(in_second, inside & (which == 1), 0.0)
+    return tl.load(in_first, only_if(inside, which == 0), 0.0) + tl.load(in_second, only_if(inside, which == 1), 0.0)
 
 
 @triton.jit
@@ -121,8 +122,8 @@ def _mix_input_gradient(
     which, columns = _own_columns()
     in_first, is_input = _tile(to_first, rows, columns, row_count, column_count)
     in_second, is_input = _tile(to_second, rows, columns, row_count, column_count)
-    tl.store(in_first, total, is_input & (which == 0))
-    tl.store(in_second, total, is_input & (which == 1))
+    tl.store(in_first, total, only_if(is_input, which == 0))
+    tl.store(in_second, total, only_if(is_input, which == 1))
 
 
 @kernel
@@ -164,7 +165,7 @@ class _Mix(torch.autograd.Function):
     def forward(ctx: Any, first: Tensor, second: Tensor, weight: Tensor, grid: Grid) -> Tensor:
         (rows, columns), outputs = first.shape, len(weight)
         # The products are as precise as the convolutions beside them.
-        ctx.settings = rows, columns, outputs, *knots(grid), "tf32" if torch.backends.cudnn.allow_tf32 else "ieee"
+        ctx.settings = rows, columns, outputs, *knots(grid), "tf32" if uses_tf32() else "ieee"
         ctx.grid = pieces(rows, _ROWS), 2 * pieces(columns, _COLUMNS), pieces(outputs, _OUTPUTS)
         partial = first.new_empty(ctx.grid[1], rows, outputs)
         launch(_mix, ctx.grid, first, second, weight, partial, *ctx.settings)

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from polsweep.nn import activation, circular, losses, norm, parts, phases, projections
+from polsweep.data.normalization import AnyNormalization, Normalization
+from polsweep.data.sampling.patches import HeldTensors
+from polsweep.nn import activation, circular, inputs, losses, norm, parts, phases, projections
 from polsweep.nn.backends import Kernel, KernelTable
 from polsweep.nn.cuda import activation as cuda_activation
 from polsweep.nn.cuda import circular as cuda_circular
 from polsweep.nn.cuda import examples, splines, weights
+from polsweep.nn.cuda import inputs as cuda_inputs
 from polsweep.nn.cuda import kan as cuda_kan
 from polsweep.nn.cuda import losses as cuda_losses
 from polsweep.nn.cuda import phases as cuda_phases
@@ -110,6 +113,22 @@ def _accepts_summed_loss(x: Tensor, labels: Tensor, class_weights: Tensor, loss:
     return loss.kind != "mse" and x.shape[1] == len(class_weights) and _are_float32(x, class_weights)
 
 
+def _accepts_gather(x: Tensor, image: HeldTensors, size: int, key: Tensor | int | None) -> bool:
+    indices = [x] if key is None else [x, key]
+    are_int64 = all(
+        isinstance(each, Tensor) and (each.dtype, each.device) == (torch.int64, x.device) for each in indices
+    )
+    is_small = 2 * len(x) * size**2 * image.shape[2] < _MOST_ELEMENTS
+    return are_int64 and is_small and (image.pixels.dtype, image.pixels.device) == (torch.complex64, x.device)
+
+
+def _accepts_normalise_inputs(x: Tensor, normalization: AnyNormalization) -> bool:
+    if type(normalization) is not Normalization or x.requires_grad or 2 * x.numel() >= _MOST_ELEMENTS:
+        return False
+    types = x.dtype, normalization.mean.dtype, normalization.std.dtype
+    return types == (torch.complex64, torch.complex64, torch.float32) and normalization.mean.shape == x.shape[-1:]
+
+
 KERNELS: KernelTable = {
     activation.activate: Kernel(cuda_activation.activate, _accepts_activate, examples.activate),
     activation.convolve_and_activate: Kernel(
@@ -117,6 +136,8 @@ KERNELS: KernelTable = {
     ),
     circular.convolve: Kernel(cuda_circular.convolve, _accepts_convolve, examples.convolve),
     circular.low_pass: Kernel(cuda_circular.low_pass, lambda x, gain=1.0: _are_float32(x), examples.low_pass),
+    inputs.gather: Kernel(cuda_inputs.gather, _accepts_gather, examples.gather),
+    inputs.normalise: Kernel(cuda_inputs.normalise, _accepts_normalise_inputs, examples.normalise_inputs),
     kan.edge_functions: Kernel(splines.edge_functions, _accepts_edge_functions, examples.edge_functions),
     kan.unchecked_convolve: Kernel(cuda_kan.convolve, _accepts_kan_convolve, examples.kan_convolve),
     kan.unchecked_mix: Kernel(cuda_kan.mix, _accepts_kan_mix, examples.kan_mix),

@@ -9,6 +9,8 @@ import torch
 import triton
 import triton.language as tl
 
+from polsweep.nn.dry_run import report_launch
+
 Pointer = tl.tensor
 # A program of a kernel that walks its tensors in order takes this many elements.
 BLOCK = tl.constexpr(1024)
@@ -24,11 +26,15 @@ def kernel(body: Callable[..., None]) -> Any:
 
 
 def launch(function: Any, grid: tuple[int, ...], *arguments: Any) -> None:
-    """Run a kernel on the device of its first argument, unless the grid is empty."""
+    """Run a kernel on the device of its first argument, unless the grid is empty. On `meta`, only report it."""
     device = arguments[0].device
-    if min(grid) > 0:
-        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
-            function[grid](*arguments)
+    if min(grid) == 0:
+        return
+    if device.type == "meta":
+        report_launch(f"{function.fn.__module__.rpartition('.')[2]}.{function.fn.__name__}", (grid, *arguments))
+        return
+    with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        function[grid](*arguments)
 
 
 def pieces(count: int, size: Any) -> int:
@@ -39,7 +45,13 @@ def pieces(count: int, size: Any) -> int:
 @triton.jit
 def piece(number: tl.tensor, size: tl.constexpr) -> tl.tensor:
     """Return the indices in piece `number` of a range."""
-    return number * size + tl.arange(0, size)
+    return tl.arange(0, size) + number * size
+
+
+@triton.jit
+def only_if(mask: tl.tensor, condition: tl.tensor) -> tl.tensor:
+    """Return `mask & condition` for a scalar condition. Triton's interpreter gives that expression a wrong type."""
+    return tl.where(condition, mask.to(tl.int32), 0) != 0
 
 
 @triton.jit

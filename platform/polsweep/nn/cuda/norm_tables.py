@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from polsweep.nn import norm
-from polsweep.nn.cuda.launching import Pointer, kernel, piece
+from polsweep.nn.cuda.launching import Pointer, kernel, only_if, piece
 
 # A sum over rows is split among at most this many programs.
 MOST_GROUPS = tl.constexpr(256)
@@ -46,7 +46,7 @@ def _inverse_root(rr: tl.tensor, ri: tl.tensor, ii: tl.tensor) -> tl.tuple:
 @triton.jit
 def _gain_matrix(gain: Pointer, c: tl.tensor, inside: tl.tensor, entries: tl.tensor, alive: tl.tensor) -> tl.tuple:
     """Read a gain of 1, 3 (symmetric) or 4 `entries` as a 2×2 matrix."""
-    own, is_matrix = gain + c * entries, inside & (entries > 1)
+    own, is_matrix = gain + c * entries, only_if(inside, entries > 1)
     return (
         _read(own, inside) * alive,
         _read(own + 1, is_matrix) * alive,
@@ -88,8 +88,8 @@ def make_table(
     c = piece(tl.program_id(0), CHANNELS)
     inside = c < channels
     paired = inside & (c * 0 + PARTS == 2)
-    shift_a = _read(shift + c * PARTS, inside & (has_shift != 0))
-    shift_b = _read(shift + c * PARTS + 1, paired & (has_shift != 0))
+    shift_a = _read(shift + c * PARTS, only_if(inside, has_shift != 0))
+    shift_b = _read(shift + c * PARTS + 1, only_if(paired, has_shift != 0))
     means, covariances = running_mean + c * PARTS, running_covariance + c * (PARTS * PARTS)
     count = tl.zeros((CHANNELS,), tl.float64)
     if training != 0:
@@ -112,7 +112,8 @@ def make_table(
         a, b = _read(means, inside) - shift_a, _read(means + 1, paired) - shift_b
         rr, ri, ii = _read(covariances, inside), _read(covariances + 1, paired), _read(covariances + 3, paired)
     squared_mean = (a + shift_a) * (a + shift_a) + (b + shift_b) * (b + shift_b)
-    alive = ((training * silences_constants == 0) | (rr + ii > squared_mean * _NEGLIGIBLE)).to(tl.float64)
+    is_silent = only_if(rr + ii <= squared_mean * _NEGLIGIBLE, training * silences_constants != 0)
+    alive = 1 - is_silent.to(tl.float64)
     ridge = (rr + ii) * _ROUNDING * (PARTS - 1) + eps
     rr, ii = rr + ridge, ii + ridge + (2 - PARTS)
     w00, w01, w11, _root, _trace = _inverse_root(rr, ri, ii)
@@ -170,7 +171,7 @@ def table_gradients(
         upper, lower = (d00 * w01 + d01 * w11) * alive, (d10 * w00 + d11 * w01) * alive
         tl.store(own, ((d00 * w00 + d01 * w01) * alive).to(tl.float32), inside)
         tl.store(own + 1, tl.where(gain_entries == 3, upper + lower, upper).to(tl.float32), paired)
-        tl.store(own + 2, lower.to(tl.float32), paired & (gain_entries == 4))
+        tl.store(own + 2, lower.to(tl.float32), only_if(paired, gain_entries == 4))
         tl.store(own + gain_entries - 1, ((d10 * w01 + d11 * w11) * alive).to(tl.float32), paired)
         tl.store(bias_gradient + c * PARTS, sum_u.to(tl.float32), inside)
         tl.store(bias_gradient + c * PARTS + 1, sum_v.to(tl.float32), paired)

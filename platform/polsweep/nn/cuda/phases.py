@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from polsweep.nn.cuda.launching import BLOCK, Pointer, kernel, launch, piece, pieces, unravel
+from polsweep.nn.cuda.launching import BLOCK, Pointer, kernel, launch, only_if, piece, pieces, unravel
 from polsweep.nn.polyphase import learned
 from polsweep.nn.projections import Projection
 
@@ -38,7 +38,7 @@ def _resample(
     index = piece(tl.program_id(0) % tl.cdiv(size, BLOCK), BLOCK)
     _first, y, x, c = unravel(index, height, width, channels)
     inside, in_half = index < size, number * size + index
-    compares = inside & (has_other != 0)
+    compares = only_if(inside, has_other != 0)
     half = tl.load(source + in_half, inside, 0.0) if SPREADS else tl.load(other + in_half, compares, 0.0)
     blended = tl.zeros((BLOCK,), tl.float32)
     for phase in tl.static_range(4):

@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from polsweep.nn.cuda.launching import Pointer, kernel, launch, piece, pieces
+from polsweep.nn.cuda.launching import Pointer, kernel, launch, only_if, piece, pieces
 
 _TILE = tl.constexpr(32)
 
@@ -26,10 +26,11 @@ def assemble_tile(stored: Pointer, real: Pointer, number: tl.tensor, shape: tl.t
     tap, tile, across = number % taps, number // taps, tl.cdiv(column_count, _TILE)
     row, column = piece(tile // across, _TILE)[:, None], piece(tile % across, _TILE)[None, :]
     y, x = tap // full_width - (full_height - height) // 2, tap % full_width - (full_width - width) // 2
-    inside, is_tap = (row < row_count) & (column < column_count), (y >= 0) & (y < height) & (x >= 0) & (x < width)
+    inside = (row < row_count) & (column < column_count)
+    is_tap = only_if(inside, (y >= 0) & (y < height) & (x >= 0) & (x < width))
     out_part, in_part = row % parts, column // terms % parts
     edge = (((out_part ^ in_part) * height + y) * width + x) * inputs + column // (terms * parts)
-    value = tl.load(stored + (edge * terms + column % terms) * outputs + row // parts, inside & is_tap, 0.0)
+    value = tl.load(stored + (edge * terms + column % terms) * outputs + row // parts, is_tap, 0.0)
     tl.store(real + (row * taps + tap) * column_count + column, tl.where(in_part > out_part, -value, value), inside)
 
 
@@ -42,7 +43,7 @@ def gather_tile(stored: Pointer, real: Pointer, number: tl.tensor, shape: tl.tup
     row, output = piece(tile // across, _TILE)[:, None], piece(tile % across, _TILE)[None, :]
     y, x = tap // width + (full_height - height) // 2, tap % width + (full_width - width) // 2
     inside, column_count = (row < inputs * terms) & (output < outputs), inputs * parts * terms
-    paired = inside & (parts == 2)
+    paired = only_if(inside, parts == 2)
     to_real = real + ((output * parts * full_height + y) * full_width + x) * column_count
     to_real += row // terms * parts * terms + row % terms
     to_imag = to_real + full_height * full_width * column_count

@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from polsweep.data.collections.images import LabelledImages
 from polsweep.data.labelled import LabelledScene
 from polsweep.data.normalization import AnyNormalization, LogAmplitude, fit_layer, fit_normalization
-from polsweep.data.sampling.patches import HeldTensors, gather_patches, shared_tensor
+from polsweep.data.sampling.patches import HeldTensors, shared_tensor
 from polsweep.inference.checkpoint import save_predictor
 from polsweep.inference.predictor import Predictor, TrainedLayer
 from polsweep.inference.value_range import ValueRange
 from polsweep.models import protocol
+from polsweep.nn.inputs import gather
 from polsweep.records.metrics import Evaluation
 from polsweep.support.storage import Place
 from polsweep.training import workers
@@ -24,6 +25,8 @@ from polsweep.training.tasks.training_set import Batch, TrainingSet
 _FITTED_PIXELS = 2**23
 _MEASURED_PATCHES = 512
 _MOST_FITTED_ITEMS = 2**13
+# A collection is kept on a GPU if it takes no more than this share of the card's memory.
+_IMAGES_SHARE = 1 / 8
 
 
 class Task(ABC):
@@ -43,6 +46,7 @@ class Task(ABC):
         self.labels = shared_tensor(data.labels).flatten().to(device)
         if isinstance(data, LabelledImages):
             self.size = settings.data.patch_size or min(data.shape)
+            self.images, self.centre = _held_images(data, self.size, device), self.tensor(data.centre(self.size))
         else:
             self.size, self.values = settings.data.patch_size or 1, HeldTensors.of(data.values, device)
         self.train_items = self.tensor(spec.split.train)
@@ -81,15 +85,17 @@ class Task(ABC):
 
     def patches(self, items: Tensor) -> Tensor:
         """Return complex64 (N, size, size, C) values, as the data holds them. By default, items are tiles."""
-        if isinstance(self.data, LabelledImages):
-            centres = self.data.read(items.cpu().numpy())[:, *self.data.window(self.size)]
-            return torch.from_numpy(np.ascontiguousarray(centres)).to(self.device)
-        return gather_patches(self.values, items + self.size // 2 * (self.values.shape[1] + 1), self.size)
+        if not isinstance(self.data, LabelledImages):
+            return gather(items + self.size // 2 * (self.values.shape[1] + 1), self.values, self.size, None)
+        if self.images is not None:
+            return self.images[items]
+        centres = self.data.read(items.cpu().numpy())[:, *self.data.window(self.size)]
+        return torch.from_numpy(np.ascontiguousarray(centres)).to(self.device)
 
     def units(self, items: Tensor) -> Tensor:
         """Return the flat indices of what is scored: (N,), or (N, size, size) for the pixels of tiles."""
         if isinstance(self.data, LabelledImages):
-            return items[:, None, None] * self.data.labels[0].size + self.tensor(self.data.centre(self.size))
+            return items[:, None, None] * self.data.labels[0].size + self.centre
         offsets = torch.arange(self.size, device=self.device)
         return items[:, None, None] + offsets[:, None] * self.values.shape[1] + offsets
 
@@ -105,6 +111,11 @@ class Task(ABC):
     def augments(self) -> bool:
         """Whether an item's input changes from epoch to epoch."""
         return False
+
+    @property
+    def waits_for_host(self) -> bool:
+        """Whether the task itself makes a step wait for the host, so that no CUDA graph can hold the step."""
+        return isinstance(self.data, LabelledImages) and self.images is None
 
     def prepare_epoch(self) -> None:
         """Have the model precompute what it can for the training set, if that is new."""
@@ -148,6 +159,16 @@ class Task(ABC):
             return fit_layer(settings.normalize, values, "")
         names = [layer.name for layer in self.data.layers]
         return fit_normalization(settings.normalize, values, self.data.layer_sizes, names)
+
+
+def _held_images(data: LabelledImages, size: int, device: torch.device) -> Tensor | None:
+    """Return each image's central square on the device, or None if they are too many. The CPU makes no copy."""
+    if data.patches is None:
+        return None
+    centres = shared_tensor(data.patches[:, *data.window(size)])
+    if device.type == "cuda" and centres.nbytes > _IMAGES_SHARE * torch.cuda.get_device_properties(device).total_memory:
+        return None
+    return centres.to(device)
 
 
 def trained_layers(data: LabelledScene, held_out: str | None) -> tuple[TrainedLayer, ...]:

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor, nn
 
 from polsweep.config.objectives import AT_THE_END
-from polsweep.data.sampling.patches import gather_patches, scramble
+from polsweep.data.sampling.patches import gather_patches
 from polsweep.inference.dense import logits_at
-from polsweep.inference.logits import probabilities
+from polsweep.inference.logits import logit_parts, probabilities
+from polsweep.nn.inputs import gather
+from polsweep.nn.losses import summed_loss
 from polsweep.records.metrics import Evaluation, classified
 from polsweep.training import workers
-from polsweep.training.losses import balanced_weights, classification_loss
+from polsweep.training.losses import balanced_weights, loss_of
 from polsweep.training.shifts import SHIFT_KINDS, shifted_outputs
 from polsweep.training.tasks.base import Task
 from polsweep.training.tasks.training_set import Batch
@@ -29,12 +31,13 @@ class ClassificationTask(Task):
 
     def summed_loss(self, model: nn.Module, batch: Batch, key: int) -> Tensor:
         inputs = batch.kept or self.predictor.prepare(self._training_patches(batch.items, key))
+        weights, is_fully_labelled = self.training_set.class_weights, self.training_set.is_fully_labelled
         if not self._is_ensemble:
-            return self._summed_loss(model(inputs), batch.labels, self.training_set.class_weights)
+            return self._summed_loss(model(inputs), batch.labels, weights, is_fully_labelled)
         logits = model(inputs, each_member=True)
         members = logits.shape[2]
         labels = batch.labels.unsqueeze(1).expand(-1, members, *batch.labels.shape[1:])
-        return self._summed_loss(logits, labels, self.training_set.class_weights) / members
+        return self._summed_loss(logits, labels, weights, is_fully_labelled) / members
 
     @torch.no_grad()
     def evaluate(self, indices: np.ndarray, thorough: bool) -> Evaluation:
@@ -61,6 +64,10 @@ class ClassificationTask(Task):
             evaluation.metrics[f"{kind}_consistency"] = 100 * agreeing / total
         return evaluation
 
+    @property
+    def waits_for_host(self) -> bool:
+        return super().waits_for_host or (self.users_loss is not None and not self.training_set.is_fully_labelled)
+
     @cached_property
     def _is_ensemble(self) -> bool:
         return self.settings.model_entry.is_ensemble
@@ -81,15 +88,17 @@ class ClassificationTask(Task):
         """Yield this worker's share of `indices` in batches, each with its logits."""
         return ((items, self.model(self.inputs(items))) for items in self.own_batches(indices))
 
-    def _summed_loss(self, logits: Tensor, labels: Tensor, class_weights: Tensor) -> Tensor:
-        labels = labels.flatten().long()
-        known, rows = labels.clamp(min=0), logits.movedim(1, -1).flatten(0, -2)
+    def _summed_loss(
+        self, logits: Tensor, labels: Tensor, class_weights: Tensor, is_fully_labelled: bool = False
+    ) -> Tensor:
+        labels, rows = labels.flatten(), logits.movedim(1, -1).flatten(0, -2)
         rows = rows if rows.is_complex() else rows.float()
-        if self.users_loss:
-            known = known[labels >= 0]
-            return (self.users_loss(rows[labels >= 0], known) * class_weights[known]).sum()
-        losses = classification_loss(rows, known, self.settings.train)
-        return (losses * class_weights[known] * (labels >= 0)).sum()
+        if not self.users_loss:
+            return summed_loss(logit_parts(rows), labels, class_weights, loss_of(self.settings.train))
+        # A user's loss sees labelled units only. Picking them waits for the host, so it is done only where it must be.
+        if not is_fully_labelled:
+            rows, labels = rows[labels >= 0], labels[labels >= 0]
+        return (self.users_loss(rows, labels.long()) * class_weights[labels.long()]).sum()
 
 
 class PixelTask(ClassificationTask):
@@ -100,11 +109,10 @@ class PixelTask(ClassificationTask):
         return self.settings.train.flips
 
     def _training_patches(self, items: Tensor, key: int) -> Tensor:
-        flips = scramble(items, key) if self.augments else None
-        return gather_patches(self.values, items, self.size, flips)
+        return gather(items, self.values, self.size, key if self.augments else None)
 
     def patches(self, items: Tensor) -> Tensor:
-        return gather_patches(self.values, items, self.size)
+        return gather(items, self.values, self.size, None)
 
     def units(self, items: Tensor) -> Tensor:
         return items

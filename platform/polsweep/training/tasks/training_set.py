@@ -32,13 +32,15 @@ class TrainingSet:
         balances_classes: Whether `class_weights` make every class count alike. Otherwise they are all 1.
 
     Attributes:
-        version: A number that rises whenever a tensor of the set moves, which makes a CUDA graph of a step stale.
+        version: A number that rises whenever a CUDA graph of a step goes stale, as when a tensor of the set moves.
+        is_fully_labelled: Whether no unit has the label −1.
     """
 
     def __init__(self, items: Tensor, labels: Tensor, classes: int, balances_classes: bool) -> None:
         self.items, self.labels = items.clone(), labels.clone()
         self.class_weights = torch.ones(classes, device=items.device)
         self.version = 0
+        self.is_fully_labelled = bool((labels >= 0).all())
         self._balances_classes = balances_classes
         self._kept: tuple[Tensor, ...] = ()
         self._is_precomputed = False
@@ -58,6 +60,9 @@ class TrainingSet:
         if len(items) != len(self):
             self.items, self.labels = self.items.new_empty(len(items)), self.labels.new_empty(labels.shape)
             self._kept = ()
+            self.version += 1
+        if self.is_fully_labelled != bool((labels >= 0).all()):
+            self.is_fully_labelled = not self.is_fully_labelled
             self.version += 1
         self.items.copy_(items)
         self.labels.copy_(labels)
