@@ -2,14 +2,16 @@
 
 import warnings
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from polsweep.data.canvas import BLOCK
-from polsweep.data.held_values import HeldValues
+
+if TYPE_CHECKING:  # The kernels use this module on a bare torch image, where the readers of labels cannot load.
+    from polsweep.data.held_values import HeldValues
 
 
 def shared_tensor(array: np.ndarray) -> Tensor:
@@ -51,7 +53,7 @@ class HeldTensors:
     bounds: Tensor
 
     @classmethod
-    def of(cls, values: HeldValues, device: torch.device | str = "cpu") -> Self:
+    def of(cls, values: "HeldValues", device: torch.device | str = "cpu") -> Self:
         """Return the values on a device. On the CPU their pixels are not copied."""
         tables = values.table.astype(np.int64) * BLOCK**2, values.canvas.scene_of_block, values.canvas.bounds
         starts, scenes, bounds = (shared_tensor(table).to(device, torch.int64) for table in tables)
