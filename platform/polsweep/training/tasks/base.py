@@ -9,21 +9,26 @@ from torch import Tensor, nn
 from polsweep.data.collections.images import LabelledImages
 from polsweep.data.labelled import LabelledScene
 from polsweep.data.normalization import AnyNormalization, LogAmplitude, fit_layer, fit_normalization
-from polsweep.data.sampling.patches import HeldTensors, gather_patches, shared_tensor
+from polsweep.data.sampling.patches import shared_tensor
 from polsweep.inference.checkpoint import save_predictor
 from polsweep.inference.predictor import Predictor, TrainedLayer
 from polsweep.inference.value_range import ValueRange
 from polsweep.models import protocol
+from polsweep.nn.inputs import gather
 from polsweep.records.metrics import Evaluation
 from polsweep.support.storage import Place
 from polsweep.training import workers
-from polsweep.training.losses import users_loss
+from polsweep.training.graphs import Graphs, State
+from polsweep.training.losses import UsersLoss
+from polsweep.training.resident import resident
 from polsweep.training.spec import RunSpec
 from polsweep.training.tasks.training_set import Batch, TrainingSet
 
 _FITTED_PIXELS = 2**23
 _MEASURED_PATCHES = 512
 _MOST_FITTED_ITEMS = 2**13
+# A collection is kept on a GPU if it takes no more than this share of the card's memory.
+_IMAGES_SHARE = 1 / 8
 
 
 class Task(ABC):
@@ -40,11 +45,13 @@ class Task(ABC):
         settings = spec.settings
         self.settings, self.device = settings, device
         self.data = data = spec.data
-        self.labels = shared_tensor(data.labels).flatten().to(device)
+        self.graphs, self._resident = Graphs(), resident(data, device)
+        self.labels = self._resident.labels
         if isinstance(data, LabelledImages):
             self.size = settings.data.patch_size or min(data.shape)
+            self.images, self.centre = _held_images(data, self.size, device), self.tensor(data.centre(self.size))
         else:
-            self.size, self.values = settings.data.patch_size or 1, HeldTensors.of(data.values, device)
+            self.size, self.values = settings.data.patch_size or 1, self._resident.values
         self.train_items = self.tensor(spec.split.train)
         layers = trained_layers(data, spec.split.scene) if isinstance(data, LabelledScene) else ()
         self.predictor = Predictor(
@@ -61,7 +68,7 @@ class Task(ABC):
         if len(layers) == 1:
             self.predictor.pair, self.predictor.value_range = layers[0].pair, layers[0].value_range
         self.model = self.predictor.model.to(device)
-        self.users_loss = users_loss(settings.train, device) if "loss" in settings.references else None
+        self.users_loss = UsersLoss(settings.train).to(device) if "loss" in settings.references else None
         is_balanced = bool(data.classes) and settings.train.class_weights != "none"
         labels = self.labels_of(self.train_items)
         self.training_set = TrainingSet(self.train_items, labels, len(data.classes), is_balanced)
@@ -81,21 +88,37 @@ class Task(ABC):
 
     def patches(self, items: Tensor) -> Tensor:
         """Return complex64 (N, size, size, C) values, as the data holds them. By default, items are tiles."""
-        if isinstance(self.data, LabelledImages):
-            centres = self.data.read(items.cpu().numpy())[:, *self.data.window(self.size)]
-            return torch.from_numpy(np.ascontiguousarray(centres)).to(self.device)
-        return gather_patches(self.values, items + self.size // 2 * (self.values.shape[1] + 1), self.size)
+        if not isinstance(self.data, LabelledImages):
+            return gather(items + self.size // 2 * (self.values.shape[1] + 1), self.values, self.size, None)
+        if self.images is not None:
+            return self.images[items]
+        centres = self.data.read(items.cpu().numpy())[:, *self.data.window(self.size)]
+        return torch.from_numpy(np.ascontiguousarray(centres)).to(self.device)
 
     def units(self, items: Tensor) -> Tensor:
         """Return the flat indices of what is scored: (N,), or (N, size, size) for the pixels of tiles."""
         if isinstance(self.data, LabelledImages):
-            return items[:, None, None] * self.data.labels[0].size + self.tensor(self.data.centre(self.size))
+            return items[:, None, None] * self.data.labels[0].size + self.centre
         offsets = torch.arange(self.size, device=self.device)
         return items[:, None, None] + offsets[:, None] * self.values.shape[1] + offsets
 
     def inputs(self, items: Tensor) -> Tensor:
         """Return the model's normalised (N, C, size, size) input for these items."""
         return self.predictor.prepare(self.patches(items))
+
+    @torch.no_grad()
+    def outputs(self, items: Tensor) -> Tensor:
+        """Return the model's output for these items. It must be in evaluation mode. A GPU may replay a graph for it."""
+        outputs = self.graphs.call(
+            "forward pass", lambda items: self.model(self.inputs(items)), items, self.model_state
+        )
+        assert outputs is not None
+        return outputs
+
+    def model_state(self) -> State:
+        """Return the tensors of the model, and of a user's loss, by their kind and name."""
+        modules = nn.ModuleList([self.model, self.users_loss] if self.users_loss else [self.model])
+        return {"weights": dict(modules.named_parameters()), "buffers": dict(modules.named_buffers())}
 
     def labels_of(self, items: Tensor) -> Tensor:
         """Return the data's label for each unit of `items`. It is −1 for a unit without a label, or without data."""
@@ -105,6 +128,11 @@ class Task(ABC):
     def augments(self) -> bool:
         """Whether an item's input changes from epoch to epoch."""
         return False
+
+    @property
+    def waits_for_host(self) -> bool:
+        """Whether the task itself makes a step wait for the host, so that no CUDA graph can hold the step."""
+        return isinstance(self.data, LabelledImages) and self.images is None
 
     def prepare_epoch(self) -> None:
         """Have the model precompute what it can for the training set, if that is new."""
@@ -123,7 +151,7 @@ class Task(ABC):
         """Return the shape that the model's output must have for `items`."""
 
     @abstractmethod
-    def summed_loss(self, model: nn.Module, batch: Batch, key: int) -> Tensor:
+    def summed_loss(self, model: nn.Module, batch: Batch, key: Tensor | int) -> Tensor:
         """Return the training loss, summed over the units. `key` differs between epochs, and seeds any augmentation."""
 
     @abstractmethod
@@ -148,6 +176,16 @@ class Task(ABC):
             return fit_layer(settings.normalize, values, "")
         names = [layer.name for layer in self.data.layers]
         return fit_normalization(settings.normalize, values, self.data.layer_sizes, names)
+
+
+def _held_images(data: LabelledImages, size: int, device: torch.device) -> Tensor | None:
+    """Return each image's central square on the device, or None if they are too many. The CPU makes no copy."""
+    if data.patches is None:
+        return None
+    centres = shared_tensor(data.patches[:, *data.window(size)])
+    if device.type == "cuda" and centres.nbytes > _IMAGES_SHARE * torch.cuda.get_device_properties(device).total_memory:
+        return None
+    return centres.to(device)
 
 
 def trained_layers(data: LabelledScene, held_out: str | None) -> tuple[TrainedLayer, ...]:
