@@ -29,7 +29,7 @@ def chromium():
 def new_page(browser):
     # MLflow does not draw rows that are out of view, and takes its time on a busy machine.
     page = browser.new_page(viewport={"width": 1900, "height": 2400})
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(60_000)
     return page
 
 

@@ -118,7 +118,7 @@ def test_the_report_scores_each_scene(tmp_path, split):
         assert [run.scene for run in base.runs] == [*SHAPES] * 2
         assert table["units"].tolist() == [(sites.checkers(shape) > 0).sum() for shape in SHAPES.values()]
         page = (tmp_path / "out/report/index.html").read_text()
-        assert "3 scenes, each left out in turn" in page and "&lt;east&gt;" in page and "<east>" not in page
+        assert "each of the 3 scenes left out in turn" in page and "&lt;east&gt;" in page and "<east>" not in page
         assert "north" in (tmp_path / "out/report/tables/scenes.md").read_text()
 
 

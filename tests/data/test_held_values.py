@@ -124,6 +124,7 @@ def test_splits_controls_and_maps_make_nothing_of_a_large_scenes_size(sparse, tm
         values.table[start // 16 :, start // 16 :][:19, :27] = small.values.table
     large = replace(small, values=values, labels=labels, picture=replace(small.picture, step=20))
     monkeypatch.setattr("polsweep.campaign.specs.load_labelled_scene", lambda *_: large)
+    monkeypatch.setattr("polsweep.campaign.specs.grounds_of", lambda *_: ())  # The file is that of the small scene.
     ControlRun(make_spec(tmp_path / "imports", {"control": "random-forest"})).advance()
 
     tracemalloc.start()

@@ -22,6 +22,7 @@ from polsweep.data.source import SceneSource, Simulation
 from polsweep.errors import InputError
 from polsweep.inference.checkpoint import load_predictor, save_predictor
 from polsweep.inference.dense import probabilities_at
+from polsweep.inference.ensemble import load_ensemble
 from polsweep.inference.value_range import ValueRange, block_levels, sampled_levels
 from polsweep.polarimetry.bases import CHANNELS
 from polsweep.records.run_folder import RunFolder
@@ -66,7 +67,7 @@ def test_a_fresh_process_without_ray_maps_a_scene_in_another_basis(run, tmp_path
     scene, out = m.geotiffs(tmp_path / "S2", m.by_name(S)), tmp_path / "map.tif"
     subprocess.run([sys.executable, "-c", script, "predict", run, scene, "--out", out], check=True)
     with rasterio.open(out) as raster:
-        (numbers, confidence), valid = raster.read(), S.any(-1)
+        (numbers, confidence, _), valid = raster.read(), S.any(-1)
         assert (raster.transform, raster.crs.to_epsg(), raster.nodata) == (m.GRID, 32631, 0)
         assert (raster.colormap(1)[40], raster.tags()["CLASS_40"]) == ((255, 0, 128, 255), "<town> & co")
     assert (numbers == NUMBERS)[valid].mean() > 0.9
@@ -83,12 +84,13 @@ def test_tiles_give_what_the_run_gave_on_the_whole_scene(polsweep, tmp_path, mon
     run, scene = train(tmp_path, **data)
     monkeypatch.setattr("polsweep.inference.prediction._PIXEL_WINDOW", (5, 4))
     polsweep("predict", run / "model.pt", "T3", "--out", "map.tif")
-    tested, (numbers, confidence) = np.load(run / "test.npz"), bands("map.tif").reshape(2, -1)
+    tested, (numbers, confidence) = np.load(run / "test.npz"), bands("map.tif")[:2].reshape(2, -1)
     np.testing.assert_array_equal(numbers[tested["units"]], np.array([3, 40])[tested["predicted"]])
     whole = probabilities_at(
         load_predictor(run), torch.from_numpy(scene.values[:, :]), torch.from_numpy(tested["units"])
     )
-    np.testing.assert_allclose(confidence[tested["units"]], 100 * whole.amax(1), atol=0.501)
+    calibrated = load_ensemble(run).calibrated(whole)
+    np.testing.assert_allclose(confidence[tested["units"]], 100 * calibrated.amax(1), atol=0.51)
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,15 @@ from campaigns import TILES, start_run, write_patches
 from polsweep.data.readers import read_scene
 from polsweep.data.scene import Scene
 from polsweep.errors import InputError
+from polsweep.inference.adaptation import Corrections
 from polsweep.inference.prediction import predict_array, predict_map
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
 
 def mapped(predictor, values, file, basis="S2"):
-    predict_map(predictor, Scene.from_array(values, basis), file)
+    # A single pixel of speckle may lie outside the training scene's range.
+    predict_map(predictor, Scene.from_array(values, basis), file, corrections=Corrections(force=values.size <= 4))
     with rasterio.open(file) as raster:
         return raster.read()
 

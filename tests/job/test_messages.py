@@ -45,8 +45,8 @@ def test_a_step_that_does_not_divide_its_range_raises_no_warning(tmp_path, recwa
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 def test_a_channel_that_a_file_holds_twice_is_named_by_its_bands(tmp_path, polsweep):
-    with rasterio.open(tmp_path / "stack.tif", "w", width=8, height=8, count=2, dtype="float32") as stack:
-        stack.write(np.ones((2, 8, 8), np.float32))
-        stack.descriptions = ("T11_may", "T11_june")
+    with rasterio.open(tmp_path / "stack.tif", "w", width=8, height=8, count=3, dtype="float32") as stack:
+        stack.write(np.ones((3, 8, 8), np.float32))
+        stack.descriptions = ("T11_may", "T11_june", "T22_may")
     with pytest.raises(InputError, match=r"T11 twice \(band 1 'T11_may' of stack.tif and band 2 'T11_june' of stack"):
         polsweep("inspect", "stack.tif")

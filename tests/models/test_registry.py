@@ -7,7 +7,7 @@ import torch
 
 import polsweep
 from campaigns import SMALL, TILES, TINY
-from polsweep.config.settings import TrainSettings
+from polsweep.config.train import TrainSettings
 from polsweep.inference.checkpoint import load_predictor
 from polsweep.inference.logits import probabilities
 from polsweep.models.registry import MODELS

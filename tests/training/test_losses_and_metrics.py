@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
-from polsweep.config.settings import TrainSettings
 from polsweep.config.temperature import Temperature
+from polsweep.config.train import TrainSettings
 from polsweep.data.normalization import LogAmplitude
 from polsweep.records.metrics import confusion_matrix, scores
 from polsweep.training.losses import balanced_weights, classification_loss

@@ -80,14 +80,14 @@ class Estimator:
 
     def _add_runs(self, title: str, spec: RunSpec, count: float, rates: Rates, epochs: float | None = None) -> None:
         """Add `count` runs like this one. With `epochs` they are trials, which stop after so many on average."""
-        total, train, split = self._total, spec.settings.train, spec.split
-        if spec.settings.model_entry.is_fitted:
-            epochs = 1
-        epochs = epochs or train.epochs
+        total, train, split = self._total, spec.settings.schedule, spec.split
+        epochs = min(epochs or math.inf, train.all_epochs)
         workers = self._plan.job.resources.workers
-        training = min(epochs * rates.epoch_seconds(split) / workers, 60 * (train.max_minutes or math.inf))
+        training = min(epochs * rates.epoch_seconds(spec) / workers, 60 * (train.max_minutes or math.inf))
         seconds = rates.start + training + rates.finish + rates.val_item * len(split.val) + _RUN_OVERHEAD_SECONDS
-        size = _RUN_BYTES + _EPOCH_BYTES * epochs + rates.model_bytes * min(epochs / train.epochs, 1)
+        # A guess takes a forward pass, which is a third of a training step.
+        seconds += train.stage(math.ceil(epochs)).round * spec.draw_count * rates.train_item / 3 / workers
+        size = _RUN_BYTES + _EPOCH_BYTES * epochs + rates.model_bytes * min(epochs / train.all_epochs, 1)
         if spec.test:
             # The probes of the report pass some items through the model one by one, at a third of a training step.
             probed = min(len(split.test), _PROBED_ITEMS) * rates.train_item / 3 if spec.settings.task == "pixel" else 0
@@ -114,7 +114,7 @@ class Estimator:
 
     def _trial_epochs(self, trial: RunSpec) -> float:
         """Return a trial's mean number of epochs, if ASHA meets the trials in a random order of merit."""
-        job, epochs = self._plan.job, trial.settings.train.epochs
+        job, epochs = self._plan.job, trial.settings.train.all_epochs
         assert job.search is not None
         if not (job.search.prune and watched_metric(job)):
             return epochs

@@ -6,7 +6,7 @@ from polsweep.campaign.survey import leakage
 from polsweep.data.labelled import LabelledScene
 from polsweep.records.manifest import BASE, MAIN
 from polsweep.reporting.analysis.leakage import leaks_more, mean_leakage, missing_classes, pooled_items
-from polsweep.support.phrases import listed, percentage
+from polsweep.support.phrases import counted, listed, percentage
 from polsweep.training.spec import Data
 
 _PARTS = {"train": "training", "val": "validation", "test": "test"}
@@ -24,6 +24,8 @@ def outline(campaign: Campaign) -> list[str]:
     model = plan.base.used()["model"]["name"]
     if not job.model_entry.is_fitted:
         model += f", {plan.base.train.epochs} epochs"
+    if plan.base.train.rounds:
+        model += f", then {counted(plan.base.train.rounds, 'round')} of self-training"
     lines.append(f"Model    {model}, seeds {list(plan.seeds)}")
     if job.compare.precision:
         lines[-1] += f", and up to {plan.most_seeds} in all until the intervals are within ±{job.compare.precision:g}"

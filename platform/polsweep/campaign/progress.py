@@ -19,16 +19,16 @@ from polsweep.training.spec import RunSpec
 _REFRESH_SECONDS = 1
 
 
-def _epoch_work(spec: RunSpec) -> int:
+def _epoch_work(spec: RunSpec) -> float:
     """Return an epoch's work in forward passes. A training step costs about three."""
-    return 3 * len(spec.split.train) + len(spec.split.val)
+    return 3 * spec.items_per_epoch + len(spec.split.val)
 
 
 def _work_left(spec: RunSpec, epochs_done: float) -> float:
     if spec.settings.control:
         return 0
     testing = len(spec.split.test) if spec.test else 0
-    return (spec.settings.train.epochs - epochs_done) * _epoch_work(spec) + testing
+    return (spec.settings.schedule.all_epochs - epochs_done) * _epoch_work(spec) + testing
 
 
 class Progress(Live):
@@ -56,7 +56,7 @@ class Progress(Live):
             spec, before = running.pop(run_id)
             self._done += (len(record.history) - len(before.history)) * _epoch_work(spec)
             if ended and record.status == "finished":
-                self._done += _work_left(spec, spec.settings.train.epochs)
+                self._done += _work_left(spec, spec.settings.schedule.all_epochs)
         if not ended:
             running[run_id] = (self._scheduler.active[run_id], record)
         self._running = running
@@ -74,7 +74,7 @@ class Progress(Live):
         if typical is None and not scheduler.queue and not scheduler.finished:
             return
         if typical is not None:
-            epochs = typical.settings.train.epochs
+            epochs = typical.settings.schedule.all_epochs
             ended = [trial.epochs for study in manifest.studies for trial in study.trials if trial.epochs]
             left += scheduler.trials_left * fmean([epochs, *ended]) * _epoch_work(typical)
             if not manifest.bases():
@@ -109,7 +109,7 @@ class Progress(Live):
         overall.add_row(Text(self._scheduler.manifest.name, "bold"), bar, f"{elapsed} elapsed, {self._time_left()}")
         runs = Table.grid(padding=(0, 2))
         for spec, record in self._running.values():
-            done, epochs = len(record.history), spec.settings.train.epochs
+            done, epochs = len(record.history), spec.settings.schedule.all_epochs
             step = "testing" if record.result or spec.settings.control else f"epoch {done + 1}/{epochs}"
             runs.add_row("", Text(record.name), step, *record.headline())
         return Group(overall, runs)

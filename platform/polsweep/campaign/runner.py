@@ -74,7 +74,9 @@ class Campaign:
         self.plan, self.folder = plan, campaign_folder(plan, folder)
         _check_folder(self.folder)
         self.executor = executor or RayExecutor(plan, address)
-        self.factory = SpecFactory(self.folder, plan.job.resources.workers, max(each.margin for each in plan.variants))
+        margin = max(each.margin for each in plan.variants)
+        holds_pool = any(each.is_self_trained for each in plan.variants)
+        self.factory = SpecFactory(self.folder, plan.job.resources.workers, margin, holds_pool)
         trials = [trial for search in plan.searches.values() for trial in self._check_search(search)]
         self.specs = {
             (protocol, arm or BASE): [self.factory.make(each) for each in plan.runs({}, arm, plan.seeds, protocol)]

@@ -61,7 +61,7 @@ class Search:
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         start = self._spec_at({})
-        self._first_rung = first_rung(plan.job, start.settings.train.epochs)
+        self._first_rung = first_rung(plan.job, start.settings.train.all_epochs)
         asha = optuna.pruners.SuccessiveHalvingPruner(self._first_rung, settings.reduction)
         self._study = optuna.create_study(
             directions=["maximize" if sign(name) > 0 else "minimize" for name in self._objectives],

@@ -27,6 +27,9 @@ from polsweep.support.storage import Place
 from polsweep.training.spec import Data, RunSpec, layout_of
 from polsweep.user_code.loading import sources_of
 
+# Self-training draws from about so many pixels, spread over the scenes.
+_POOL_PIXELS = 2**21
+
 
 def _digest(array: np.ndarray) -> str:
     digest = hashlib.sha256(repr(array.shape).encode())
@@ -38,11 +41,11 @@ class SpecFactory:
     """Makes the specifications of a campaign's runs, reading each scene and drawing each split once.
 
     Of a scene it holds the `margin` around the labels, or more for a run that needs it. So the widest margin of a
-    campaign's runs lets them all share one copy.
+    campaign's runs lets them all share one copy. So does `holds_pool`, if some of them are self-trained.
     """
 
-    def __init__(self, campaign: Place, workers: int = 1, margin: int = 0) -> None:
-        self._runs, self._workers, self._margin = campaign / "runs", workers, margin
+    def __init__(self, campaign: Place, workers: int = 1, margin: int = 0, holds_pool: bool = False) -> None:
+        self._runs, self._workers, self._margin, self._holds_pool = campaign / "runs", workers, margin, holds_pool
         self._made: dict[tuple[Any, ...], Any] = {}
         self._steering: list[RunSpec] = []
         self._starts = Starts(campaign)
@@ -127,10 +130,11 @@ class SpecFactory:
     def _data(self, settings: RunSettings) -> Data:
         source, margin = settings.data.source(), -(-max(self._margin, settings.margin) // BLOCK) * BLOCK
         if not settings.has_scene:
-            return self._once(("data", settings.task, source.model_dump_json()), self._load, settings, source, 0)
+            return self._once(("data", settings.task, source.model_dump_json()), self._load, settings, source, 0, 0)
         stack = source.model_copy(update={"layers": None})
-        key = ("data", settings.task, stack.model_dump_json(), settings.wants_scattering, margin)
-        scene = self._once(key, self._load, settings, stack, margin)
+        pool = _POOL_PIXELS if self._holds_pool or settings.is_self_trained else 0
+        key = ("data", settings.task, stack.model_dump_json(), settings.wants_scattering, margin, pool)
+        scene = self._once(key, self._load, settings, stack, margin, pool)
         if source.layers is None:
             return scene
         return self._once((*key, source.layers), lambda: self._counted(scene.with_layers(source.layers)))
@@ -140,11 +144,11 @@ class SpecFactory:
         data = self._data(settings)
         return self._once(("labels", id(data)), _digest, data.labels) if data.classes else data.digest
 
-    def _load(self, settings: RunSettings, source: SceneSource, margin: int) -> Data:
+    def _load(self, settings: RunSettings, source: SceneSource, margin: int, pool: int) -> Data:
         if not settings.has_scene:
             return self._counted(load_images(source, settings.task))
         is_labelled = settings.task != "reconstruction"
-        return self._counted(load_labelled_scene(source, settings.wants_scattering, is_labelled, margin))
+        return self._counted(load_labelled_scene(source, settings.wants_scattering, is_labelled, margin, pool))
 
     def _counted(self, data: Data) -> Data:
         """Return the data, if it fits in memory beside all that the campaign has loaded."""

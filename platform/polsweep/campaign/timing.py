@@ -47,9 +47,9 @@ class Rates:
     step_bytes: float
     model_bytes: int
 
-    def epoch_seconds(self, split: Split) -> float:
-        training = self.train_item * len(split.train) ** self.exponent
-        return training + self.checkpoint + self.val_item * len(split.val)
+    def epoch_seconds(self, spec: RunSpec) -> float:
+        training = self.train_item * spec.items_per_epoch**self.exponent
+        return training + self.checkpoint + self.val_item * len(spec.split.val)
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -84,6 +84,7 @@ def measure_rates(spec: RunSpec) -> Rates:
     timed_batch = min(batch, max(_MOST_BATCH_PIXELS // side**2, 2))
     # With so low a rate the run cannot diverge, and with so many epochs it never ends.
     endless = {"epochs": 10_000, "lr": 1e-8, "patience": None, "max_minutes": None, "batch_size": timed_batch}
+    endless["self_training"] = None
     settings = settings.model_copy(update={"train": settings.train.model_copy(update=endless)})
     with _scratch_folder() as folder:
         spec = replace(spec, settings=settings, folder=folder, split=replace(split, val=_NO_ITEMS))

@@ -1,17 +1,16 @@
 """The settings of one run. Free of torch, so that a job file is checked at once."""
 
 import json
-import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, field_validator, model_validator
 
 from polsweep.config.naming import named_keys
-from polsweep.config.temperature import Temperature
+from polsweep.config.train import TrainSettings
 from polsweep.data.sampling.splits import FOLDS_VERSION, SplitSettings
 from polsweep.data.source import SceneSource
 from polsweep.errors import suggest
@@ -28,7 +27,6 @@ from polsweep.user_code.options import MODEL_ARGUMENTS, completed
 # Raise it whenever a change to data handling or training alters results: it is part of every run's name.
 RESULTS_VERSION = 1
 WISHART_WINDOW, _WIDEST_FOREST_WINDOW = 7, 15
-_SMALLEST_SCALED_BATCH = 16
 
 TaskName = Literal["pixel", "image", "segmentation", "reconstruction"]
 Control = Literal["nearest-label", "wishart", "random-forest"]
@@ -78,43 +76,6 @@ class DataSettings(SceneSource):
 
     def source(self) -> SceneSource:
         return SceneSource(**{name: getattr(self, name) for name in SceneSource.model_fields})
-
-
-class TrainSettings(Section):
-    epochs: int = Field(50, ge=1, le=100_000)
-    max_minutes: PositiveFloat | None = None
-    patience: PositiveInt | None = None
-    batch_size: int = Field(32, ge=1, le=65_536)
-    lr: float = Field(1e-3, gt=0)
-    weight_decay: float = Field(0.01, ge=0)
-    schedule: Literal["cosine", "constant"] = "cosine"
-    warmup_epochs: NonNegativeInt = 0
-    clip_norm: PositiveFloat | None = None
-    precision: Literal["float32", "full-float32", "bfloat16"] = "float32"
-    loss: str = "poly"
-    loss_options: dict[str, Any] = Field(default_factory=dict)
-    poly_epsilon: float = Field(1.0, ge=-1)
-    focal_gamma: float = Field(3.0, ge=0)
-    label_smoothing: Annotated[float, ADDED] = Field(0.0, ge=0, lt=1)
-    flips: bool = False
-    class_weights: Literal["none", "balanced"] = "none"
-    temperature: Temperature = Temperature()
-    keep: Literal["best", "lowest-loss", "last"] = "best"
-    start_from: Annotated[str | None, ADDED] = Field(None, min_length=1)
-    start_on_same_ground: Annotated[bool, ADDED] = False
-
-    @model_validator(mode="after")
-    def _check_warmup(self) -> Self:
-        if self.warmup_epochs >= self.epochs:
-            raise ValueError("'warmup_epochs' must be fewer than 'epochs'.")
-        return self
-
-    def merit(self, epoch: Mapping[str, float]) -> tuple[float, float]:
-        """Return an epoch's merit. Of a run's epochs, the latest with the greatest is kept."""
-        loss = epoch.get("val_loss", epoch["train_loss"] if self.patience else 0)
-        if self.keep == "last":
-            return 0, 0
-        return epoch.get("val_oa", 0) if self.keep == "best" else 0, -loss
 
 
 def stated_only(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -234,6 +195,8 @@ class Recipe(Section):
             raise ValueError("'split.by: scene' leaves one scene out at a time, so data.scenes must name two or more.")
         if self.train.start_from and self.model_entry.is_fitted:
             raise ValueError(f"{self.model['name']} is fitted afresh each time. Set train.start_from to null.")
+        if self.train.self_training and self.task not in ("pixel", "segmentation"):
+            raise ValueError("train.self_training is for the pixel and segmentation tasks. Set it to null.")
         if self.data.patch_size is not None:
             self.model_options.check_patch_size(self.data.patch_size)
         elif self.has_scene:
@@ -331,6 +294,20 @@ class RunSettings(Recipe):
         return max(size, _WIDEST_FOREST_WINDOW) // 2 if self.task == "pixel" else size - 1
 
     @property
+    def schedule(self) -> TrainSettings:
+        """The training settings by which epochs are counted. A fitted model has one epoch, and one for each round."""
+        train = self.train
+        if not self.model_entry.is_fitted:
+            return train
+        rounds = train.self_training and train.self_training.model_copy(update={"epochs": 1})
+        return train.model_copy(update={"epochs": 1, "keep": "last", "self_training": rounds})
+
+    @property
+    def is_self_trained(self) -> bool:
+        """Whether the run draws pixels from the whole scene. Controls never do."""
+        return bool(self.train.self_training) and not self.control
+
+    @property
     def wants_scattering(self) -> bool:
         """Whether an S2 scene is given to the model as it is, instead of as matrices."""
         untouched = self.data.preprocessing() == SceneSource.model_construct().preprocessing()
@@ -346,15 +323,8 @@ class RunSettings(Recipe):
         """Return the settings with that share of the epochs, of a batch, and of the items in each part of the split."""
         if scale == 1:
             return self
-        train = self.train
-        shorter = {
-            "epochs": math.ceil(train.epochs * scale),
-            "batch_size": max(int(train.batch_size * scale), min(train.batch_size, _SMALLEST_SCALED_BATCH)),
-            "warmup_epochs": int(train.warmup_epochs * scale),
-            "temperature": train.temperature.model_copy(update={"delay": int(train.temperature.delay * scale)}),
-        }
         split = self.split.model_copy(update={"scale": (self.split.scale or 1) * scale})
-        return self.model_copy(update={"train": train.model_copy(update=shorter), "split": split})
+        return self.model_copy(update={"train": self.train.scaled(scale), "split": split})
 
     def resolved(self, buffer: int, needs_validation: bool) -> Self:
         """Return the settings with what a campaign decides for the splits of all its runs."""
@@ -409,7 +379,8 @@ class RunSettings(Recipe):
             options = self.model if "model" in self.references else self.model_options.used()
             options = {key: options[key] for key in self.named_model_keys() if key in options}
             used["model"] = {"name": None, **options} | {"name": portable(self.model["name"])}
-            used |= {} if self.model_entry.is_fitted else {"train": self._training()}
+            if training := self._training():
+                used["train"] = training
         return json.loads(json.dumps(used))
 
     def _training(self) -> dict[str, Any]:
@@ -431,4 +402,13 @@ class RunSettings(Recipe):
             "temperature": train.temperature.used(),
             "loss": portable(train.loss),
         }
+        if train.self_training:
+            values["self_training"]["epochs"] = train.round_epochs
+            if self.split.by != "scene":
+                del values["self_training"]["reads_held_out_scene"]
+        if self.model_entry.is_fitted:
+            if not train.self_training:
+                return {}
+            del values["self_training"]["epochs"]
+            return {"self_training": values["self_training"]}
         return {key: value for key, value in values.items() if is_used.get(key, True)}

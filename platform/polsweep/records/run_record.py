@@ -99,6 +99,10 @@ class Record:
         """Whether it is tested on a seeded sample of the test data."""
         return not self.settings.keys().isdisjoint(["split.test", "split.scale"])
 
+    @property
+    def is_self_trained(self) -> bool:
+        return "train.self_training.rounds" in self.settings
+
     def shows(self, part: str) -> bool:
         return part != "test" or self.arm.tested
 

@@ -18,7 +18,7 @@ from polsweep.models import protocol
 from polsweep.models.counting import paper_parameters, real_parameters
 from polsweep.nn.backends import describe_kernels
 from polsweep.records.run_folder import Epoch, Result, training_totals
-from polsweep.training import probes, workers
+from polsweep.training import probes, self_training, workers
 from polsweep.training.costs import flops, inference_milliseconds
 from polsweep.training.experience import add_experience
 from polsweep.training.graphs import Graphs, places_of
@@ -48,6 +48,7 @@ class Run:
         self.has_users_model = "model" in settings.references
         self.history: list[Epoch] = []
         self.kept: dict[str, Any] = {}
+        self.guesses: self_training.Guesses | None = None
         self.notices: list[str] = []
         self.result = folder.result()
         self.stream = open_stream(torch.device(device), settings.train.precision)
@@ -142,16 +143,26 @@ class Run:
             self.model.load_state_dict(state["weights"])
             load_state(self.step.optimizer, state["optimizer"])
             self.history, self.kept = state["history"], state["kept"]
+            if state.get("guesses"):
+                self._train_on(self_training.Guesses(*state["guesses"]))
+
+    def _train_on(self, guesses: self_training.Guesses) -> None:
+        self.guesses = guesses
+        self_training.train_on(self.task, guesses)
 
     def _run_epoch(self) -> Iterator[None]:
-        started, number, train = time.perf_counter(), len(self.history) + 1, self.settings.train
+        started, number, train = time.perf_counter(), len(self.history) + 1, self.settings.schedule
         deadline = started + 60 * (train.max_minutes or math.inf) - sum(past["seconds"] for past in self.history)
-        is_fitted = self.settings.model_entry.is_fitted
-        if is_fitted:
+        stage = train.stage(number)
+        if stage.round and stage.epoch == 1:
+            self._train_on(self_training.guess(self.spec, self.task, stage.round))
+        if self.settings.model_entry.is_fitted:
             trained, is_complete = self._fit(), True
         else:
             trained, is_complete = yield from self._train(number, deadline)
         epoch = {"epoch": number, **trained, "train_seconds": time.perf_counter() - started}
+        if self.guesses is not None:
+            epoch |= {"round": stage.round, "guesses": int((self.guesses.labels >= 0).sum())}
         if self.has_users_model:
             workers.adopt_first_buffers(self.model)
         if len(val := self.spec.split.val):
@@ -164,13 +175,18 @@ class Run:
             return
         self._keep_if_best(epoch)
         self.history.append(epoch | {"seconds": time.perf_counter() - started})
-        last_epoch = min(train.epochs, self.kept["epoch"] + (train.patience or math.inf))
-        if is_complete and (is_fitted or number >= last_epoch):
+        # Patience ends only the last stage, so that every round of self-training takes place.
+        is_last_stage = stage.round == train.rounds
+        epochs_waited = min(number - self.kept["epoch"], stage.epoch)
+        is_over = stage.epoch == stage.epochs or epochs_waited >= (train.patience or math.inf)
+        if is_complete and is_last_stage and is_over:
             self._finish_training(cut_short=False)
         elif self._is_past(deadline):
             self._finish_training(cut_short=True)
         elif self.is_first_worker:
             state = {"weights": self.model.state_dict(), "optimizer": stored_state(self.step.optimizer)}
+            if self.guesses is not None:
+                state["guesses"] = list(self.guesses)
             save_tensors(self.folder.resume_files[number % 2], state | {"history": self.history, "kept": self.kept})
             self.folder.write_history(self.history, real_parameters(self.model))
 
@@ -179,8 +195,8 @@ class Run:
         return deadline < math.inf and workers.mean(time.perf_counter() - deadline, self.task.device) > 0
 
     def _fit(self) -> Epoch:
-        task, items = self.task, self.task.train_items
-        self.model.fit(task.inputs(items), task.labels[items].long())  # type: ignore[operator]
+        task, trained = self.task, self.task.training_set
+        self.model.fit(task.inputs(trained.items), trained.labels.long())  # type: ignore[operator]
         return {"train_loss": task.evaluate(self.spec.split.train, thorough=False).metrics["loss"]}
 
     def _train(self, number: int, deadline: float) -> Generator[None, None, tuple[Epoch, bool]]:
@@ -208,7 +224,7 @@ class Run:
         return logged, seen == len(order)
 
     def _keep_if_best(self, epoch: Epoch) -> None:
-        if (score := self.settings.train.merit(epoch)) >= self.kept.get("score", ()):
+        if (score := self.settings.schedule.merit(epoch)) >= self.kept.get("score", ()):
             self.kept = {"score": score, "epoch": epoch["epoch"], "weights": deepcopy(self.model.state_dict())}
 
     def _finish_training(self, cut_short: bool) -> None:

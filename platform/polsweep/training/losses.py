@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from polsweep.config.settings import TrainSettings
+from polsweep.config.train import TrainSettings
 from polsweep.errors import InputError
 from polsweep.inference.logits import logit_parts
 from polsweep.nn.losses import Loss, sample_losses

@@ -1,5 +1,6 @@
 """The specification of a run: everything that a worker needs to train it."""
 
+import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from polsweep.inference.starting_point import StartingPoint
 
 Data = LabelledScene | LabelledImages
+
+_DRAWN_PIXELS, _DRAWN_TILES_EACH = 8000, 2
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,25 @@ class RunSpec:
     @property
     def run_id(self) -> str:
         return self.folder.path.name
+
+    @property
+    def draw_count(self) -> int:
+        """How many items each round of self-training draws."""
+        settings, rounds = self.settings, self.settings.train.self_training
+        if rounds and rounds.draws:
+            return rounds.draws
+        if settings.task == "pixel":
+            return math.ceil(_DRAWN_PIXELS * (settings.split.scale or 1))
+        return _DRAWN_TILES_EACH * len(self.split.train)
+
+    @property
+    def items_per_epoch(self) -> float:
+        """About how many items an epoch trains on, as a mean over the run."""
+        train = self.settings.schedule
+        if not train.self_training:
+            return len(self.split.train)
+        guesses = self.draw_count * (train.self_training.share if self.settings.task == "pixel" else 1)
+        return len(self.split.train) + guesses * (1 - train.epochs / train.all_epochs)
 
     def is_settled(self) -> bool:
         """Return whether the folder already holds all that the run is to produce."""

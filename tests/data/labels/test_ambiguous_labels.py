@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 import miniatures as m
 from polsweep.data.collections.images import load_images
 from polsweep.data.labels import LabelMap, index_classes, read_label_map
-from polsweep.data.sampling.layouts import ImageLayout
+from polsweep.data.sampling.image_layouts import ImageLayout
 from polsweep.data.sampling.splits import SplitSettings
 from polsweep.data.source import SceneSource
 from polsweep.errors import InputError

@@ -105,6 +105,7 @@ def _summary(results: Results, ranks: dict[ArmKey, int], pairs: list[Row]) -> pd
         row |= {"trials": arm.trials, "runs": len(runs), "planned_runs": len(arm.runs)}
         row |= {"seeds": len(seeds), "planned_seeds": len({run.seed for run in arm.runs})}
         row |= {"cut_short": sum(run.cut_short for run in runs), "subsampled": any(run.subsampled for run in runs)}
+        row["self_trained"] = any(run.is_self_trained for run in runs)
         row |= {"rank": ranks.get(key)} | {name: letters.get(key) for name, letters in groups.items()}
         for name in metrics:
             if values := [found[name] for found in seeds if name in found]:
@@ -120,6 +121,7 @@ def _summary(results: Results, ranks: dict[ArmKey, int], pairs: list[Row]) -> pd
         "trials runs planned_runs seeds planned_seeds cut_short rank",
         "epochs seconds low high scene_low scene_high",
     )
+    facts["self_trained"] = "bool"
     figures = {f"{name}_{statistic}": "float64" for name in metrics for statistic in ("mean", "std")}
     return _table(rows, _ARM | facts | _COSTS | figures)
 

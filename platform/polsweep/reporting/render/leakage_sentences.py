@@ -28,7 +28,26 @@ def leakage_sentences(results: Results, tables: dict[str, pd.DataFrame]) -> list
         if len(protocols) < len(results.manifest.bases()):
             text = f"Under {listed(protocols)}: {text[0].lower()}{text[1:]}"
         paragraphs.append(text)
-    return paragraphs
+    return [*paragraphs, _self_training(results)]
+
+
+def _self_training(results: Results) -> str:
+    """Say which arms have read radar values without labels, and what their scores then speak of."""
+    reading, not_reading = [], []
+    for arm in results.manifest.arms:
+        for run in results.runs(arm)[:1]:
+            if run.is_self_trained and arm.role in ("base", "arm"):
+                reads_test_area = run.settings.get("train.self_training.reads_held_out_scene", True)
+                (reading if reads_test_area else not_reading).append(arm.title)
+    sentences = []
+    if reading:
+        sentences.append(
+            f"Self-training (§) let {listed(reading)} learn from the radar values of the test area, though from none "
+            "of its labels. Such a score holds for mapping this scene, and not for one that the model has not read."
+        )
+    if not_reading:
+        sentences.append(f"Self-training (§) let {listed(not_reading)} read the training scenes only.")
+    return " ".join(sentences)
 
 
 def _leakage(base: dict[Any, Any], arms: pd.DataFrame) -> str:

@@ -44,7 +44,7 @@ class ClassificationTask(Task):
         kinds = SHIFT_KINDS if thorough and AT_THE_END[self.settings.task] else ()
         # `sums` holds the loss, then for each kind of shift the agreeing and the compared outputs.
         sums, predictions = torch.zeros(1 + 2 * len(kinds), dtype=torch.float64, device=self.device), []
-        for items, logits in self._own_logits(indices):
+        for items, logits in self.own_logits(indices):
             sums[0] += self._summed_loss(logits, self.labels_of(items), self._scored_weights)
             predictions.append(probabilities(logits).argmax(1).int())
             for index, kind in enumerate(kinds):
@@ -84,7 +84,7 @@ class ClassificationTask(Task):
         """Return `patches`, with whatever augmentation the task has."""
         return self.patches(items)
 
-    def _own_logits(self, indices: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+    def own_logits(self, indices: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield this worker's share of `indices` in batches, each with its logits."""
         return ((items, self.outputs(items)) for items in self.own_batches(indices))
 
@@ -117,7 +117,7 @@ class PixelTask(ClassificationTask):
     def units(self, items: Tensor) -> Tensor:
         return items
 
-    def _own_logits(self, indices: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
+    def own_logits(self, indices: np.ndarray) -> Iterator[tuple[Tensor, Tensor]]:
         for items in workers.own_share(self.tensor(indices)).split(_PIXELS_AT_ONCE):
             yield items, logits_at(self.predictor, self.values, items, self.outputs)
 

@@ -20,6 +20,8 @@ def budget(results: Results, protocol: str | None = None) -> str:
     text = ""
     if epochs := {run.settings["train.epochs"] for run in first_runs if "train.epochs" in run.settings}:
         text += " The budget is 1 epoch." if epochs == {1} else f" The budget is {_span(epochs)} epochs."
+    if rounds := {run.settings["train.self_training.rounds"] for run in first_runs if run.is_self_trained}:
+        text += " Self-training adds 1 round." if rounds == {1} else f" Self-training adds {_span(rounds)} rounds."
     if sampled := [arm for arm, run in zip(arms, first_runs, strict=True) if run.subsampled]:
         sizes = {_test_items(results.runs(arm)) for arm in sampled}
         which = "" if sampled == arms else f" in the case of {listed(arm.title for arm in sampled)}"

@@ -16,19 +16,30 @@ from polsweep.reporting.render.printed.captions import budget
 from polsweep.reporting.wording import interval, label, mean_and_spread, number, numbered, row_of, whole_number
 
 _MOST_CLASS_COLUMNS = 16
-_CUT_SHORT = " † Cut short by a time limit."
+# For a column of `summary`: the sign beside the arms of which it holds, and what that means.
+_MARKS = {
+    "cut_short": ("†", "Cut short by a time limit."),
+    "self_trained": ("§", "Self-trained: it also learnt from radar values without labels."),
+}
 
 Row = dict[Any, Any]
 
 
+def _signs(row: Row) -> str:
+    return "".join(f" {sign}" for column, (sign, _) in _MARKS.items() if row[column])
+
+
+def _legend(rows: list[Row]) -> str:
+    return "".join(f" {sign} {text}" for column, (sign, text) in _MARKS.items() if any(row[column] for row in rows))
+
+
 def _marked(name: str, row: Row) -> str:
-    if row["cut_short"]:
-        name += " †"
+    name += _signs(row)
     return name if pd.isna(row["same_as"]) else f"{name} (= {row['same_as']})"
 
 
 def _limits(results: Results, summary: pd.DataFrame) -> str:
-    return budget(results) + (_CUT_SHORT if summary["cut_short"].any() else "")
+    return budget(results) + _legend(summary.to_dict("records"))
 
 
 def _starts(rows: list[Row]) -> tuple[int, ...]:
@@ -95,7 +106,7 @@ def by_protocol(board: Leaderboard, summary: pd.DataFrame) -> Iterator[Printed]:
                 cells[place].append("–")
                 continue
             row = row_of(summary, under[protocol])
-            cells[place].append(mean_and_spread(row, metric) + (" †" if row["cut_short"] else ""))
+            cells[place].append(mean_and_spread(row, metric) + _signs(row))
             if pd.notna(row["rank"]):
                 means[place, column] = row[f"{metric}_mean"]
         best |= _best(means, metric)
@@ -184,9 +195,7 @@ def per_class(board: Leaderboard, summary: pd.DataFrame) -> Iterator[Printed]:
         caption += "." if protocol == MAIN else f", under {protocol}."
         if len(shown) < len(arms):
             caption += f" The best {len(shown)} of {len(arms)} arms."
-        caption += budget(results, protocol)
-        if any(row["cut_short"] for row in rows):
-            caption += _CUT_SHORT
+        caption += budget(results, protocol) + _legend(rows)
         header = ["Class", *(_marked(arm.name, row) for arm, row in zip(shown, rows, strict=True))]
         ruled = (len(figures) - 6, len(figures) - 3)
         cells = [[name, *map(number, values)] for name, values in figures.items()]
