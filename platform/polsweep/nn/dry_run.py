@@ -94,7 +94,9 @@ class _Recorder(TorchDispatchMode):
         self.calls = calls
 
     def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        name, results = function.overloadpacket.__name__, function(*arguments, **(keywords or {}))
+        name = function.overloadpacket.__name__
+        # The fused AdamW returns nothing, and `meta` lacks its form with a tensor as the rate.
+        results = None if name == "_fused_adamw_" else function(*arguments, **(keywords or {}))
         if name == "convolution":
             results = _as_cudnn_lays_out(results, *arguments[:2])
         is_free = function.is_view or function.namespace != "aten" or name in _WITHOUT_LAUNCH

@@ -17,10 +17,11 @@ def adamw(model: nn.Module, weight_decay: float) -> torch.optim.AdamW:
         for fused in (True, False)
     ]
     device = parameters[0].device if parameters else torch.device("cpu")
-    optimizer = torch.optim.AdamW(groups, weight_decay=weight_decay, capturable=device.type == "cuda")
+    optimizer = torch.optim.AdamW(groups, weight_decay=weight_decay, capturable=device.type != "cpu")
     for group in optimizer.param_groups:
-        if device.type == "cuda":
+        if device.type != "cpu":
             group["lr"] = torch.tensor(group["lr"], dtype=torch.float32, device=device)
+            group["foreach"] = not group["fused"]  # One launch then serves all complex parameters.
         elif group["fused"]:
             group["lr"] = torch.tensor(group["lr"], dtype=torch.float64)
     # Plain steps use the same form, so that they round as replayed ones do. Torch would warn of that.
