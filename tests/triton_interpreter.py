@@ -5,6 +5,7 @@ language anew in each call of a device function.
 """
 
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache
 from unittest.mock import patch
 
@@ -29,6 +30,7 @@ class _Launch:
 
     def __init__(self, name, tensors):
         assert all(each.is_contiguous() for each in tensors), f"{name} was given a strided tensor"
+        assert all(each.itemsize >= 4 for each in tensors), f"{name} was given a type that it is never checked with"
         self.name = name
         self.bounds = np.array([(each.data_ptr(), each.data_ptr() + each.nbytes) for each in tensors], np.uint64)
         self.reads, self.writes = [], []
@@ -84,5 +86,7 @@ def interpreted():
         stack.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
         torch.use_deterministic_algorithms(True)
         stack.enter_context(patch.multiple(triton.JITFunction, run=_run, __call__=_call))
+        # Triton would spend half of the time on checks for overflow, whose results it reads only when debugging.
+        stack.enter_context(patch.object(_builder, "options", replace(_builder.options, sanitize_overflow=False)))
         stack.enter_context(borrowed_kernels("cpu", of="cuda"))
         yield

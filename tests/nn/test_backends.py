@@ -9,7 +9,6 @@ import polsweep
 from polsweep.nn import backends
 from polsweep.nn.backends import BACKENDS, Kernel, formulas_only, kernels_for, operation
 from polsweep.nn.cpu.tracing import HAS_AVX512
-from polsweep.nn.cuda.kernels import KERNELS as CUDA_KERNELS
 
 
 @operation
@@ -48,7 +47,7 @@ def test_kernels_take_the_arguments_of_their_operations():
     def arguments(function):
         return [(each.name, each.default) for each in inspect.signature(function).parameters.values()]
 
-    for formula, kernel in [*kernels_for("cpu").items(), *CUDA_KERNELS.items()]:
+    for formula, kernel in [*kernels_for("cpu").items(), *kernels_for("cuda").items()]:
         assert arguments(formula) == arguments(kernel.run) == arguments(kernel.accepts), formula.__name__
 
 

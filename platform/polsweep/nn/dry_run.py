@@ -99,9 +99,9 @@ class _Recorder(TorchDispatchMode):
         results = None if name == "_fused_adamw_" else function(*arguments, **(keywords or {}))
         if name == "convolution":
             results = _as_cudnn_lays_out(results, *arguments[:2])
-        is_free = function.is_view or function.namespace != "aten" or name in _WITHOUT_LAUNCH
-        launches = 0 if is_free else _launches(name, arguments)
-        self.calls.append(Call(name, _described((arguments, keywords)), _described(results), launches))
+        if function.namespace != "profiler":
+            launches = 0 if function.is_view or name in _WITHOUT_LAUNCH else _launches(name, arguments)
+            self.calls.append(Call(name, _described((arguments, keywords)), _described(results), launches))
         return results
 
 
@@ -109,7 +109,10 @@ def _described(values: Any) -> list[Any]:
     return [_operand(each) if isinstance(each, Tensor) else each for each in tree_leaves(values)]
 
 
-def _operand(x: Tensor) -> Operand:
+def _operand(x: Tensor) -> Operand | complex:
+    """Describe a tensor. A scalar on the host reaches a GPU as a plain number, and is described as one."""
+    if x.is_cpu and x.ndim == 0:
+        return x.item()
     return Operand(tuple(x.shape), x.stride(), int(x.storage_offset()), x.dtype, x.device, x.untyped_storage())
 
 
@@ -129,7 +132,7 @@ def _launches(name: str, arguments: Any) -> int:
         chunks = sum(_batches(each.numel(), _CHUNK) for each in arguments[0])
         return max(_batches(len(arguments[0]), _FUSED_TENSORS), _batches(chunks, _FUSED_CHUNKS))
     if name.startswith("_foreach_"):
-        return _batches(len(arguments[0]), _FOREACH_TENSORS)
+        return _batches(max(len(each) for each in arguments if isinstance(each, list)), _FOREACH_TENSORS)
     return 1
 
 

@@ -30,13 +30,13 @@ def learnt(*shape):
     return torch.randn(shape, requires_grad=True)
 
 
-def assert_matches(operation, arguments, tolerance=2e-5):
+def assert_matches(operation, arguments, run=None):
     assert KERNELS[operation].accepts(*arguments)
     with formulas_only():
         expected = effects(operation, arguments, CPU)
     with interpreted():
-        found = effects(KERNELS[operation].run, arguments, CPU)
-    assert largest_error(found, expected) < tolerance
+        found = effects(run or KERNELS[operation].run, arguments, CPU)
+    assert largest_error(found, expected) < 2e-5
     return found
 
 
@@ -47,21 +47,39 @@ def test_a_kernel_matches_its_formula(operation, scale):
         assert_matches(operation, arguments)
 
 
-def strided(x):
-    return x.detach().mT.contiguous().mT.requires_grad_(x.requires_grad) if x.ndim > 1 else x.repeat_interleave(2)[::2]
+def operations_but(*names):
+    return pytest.mark.parametrize(
+        "operation", [each for each in KERNELS if backends._name(each) not in names], ids=backends._name
+    )
+
+
+def first_example(operation):
+    return next(iter(KERNELS[operation].examples()))
 
 
 @each_operation
-@pytest.mark.parametrize("change", [strided, torch.Tensor.detach, lambda x: x[:0]], ids=["strided", "frozen", "empty"])
-def test_a_kernel_takes_an_unusual_first_argument(operation, change):
-    """A worker of a DDP run may get none of the last batch."""
-    x, *others = next(iter(KERNELS[operation].examples()))
-    changed = change(x)
-    if len(changed) != len(x):
-        if operation.__name__ in ("conv_weight", "edge_functions") or not KERNELS[operation].accepts(changed, *others):
-            pytest.skip("it is never given an empty batch")
-        others = [each[:0] if torch.is_tensor(each) and each.shape[:1] == x.shape[:1] else each for each in others]
-    assert_matches(operation, (changed, *others))
+def test_a_kernel_takes_a_strided_input(operation):
+    def run_strided(x, *others):
+        return KERNELS[operation].run(torch.stack([x, x], -1)[..., 0], *others)
+
+    assert_matches(operation, first_example(operation), run_strided)
+
+
+@pytest.mark.slow
+@each_operation
+def test_a_kernel_takes_an_input_that_needs_no_gradient(operation):
+    x, *others = first_example(operation)
+    assert_matches(operation, (x.detach(), *others))
+
+
+@operations_but(
+    "parts.conv_weight", "kan.operations.edge_functions", "circular.convolve", "activation.convolve_and_activate"
+)
+def test_a_kernel_takes_an_empty_batch(operation):
+    """A worker of a DDP run may get none of the last batch. Circular convolutions leave that to their formula."""
+    x, *others = first_example(operation)
+    others = [each[:0] if torch.is_tensor(each) and each.shape[:1] == x.shape[:1] else each for each in others]
+    assert_matches(operation, (x[:0], *others))
 
 
 def test_sums_span_programs_that_take_several_tiles_each(monkeypatch):
@@ -108,11 +126,10 @@ def test_a_loss_stays_finite_for_logits_that_are_far_apart(loss):
     assert all(each.isfinite().all() for each in found)
 
 
-@each_operation
+@operations_but("inputs.gather", "inputs.normalise")
+@pytest.mark.filterwarnings("ignore:All-NaN")
 def test_a_nan_reaches_the_output_so_that_divergence_shows(operation):
     for x, *others in KERNELS[operation].examples():
-        if not x.is_floating_point():
-            pytest.skip("its input cannot diverge")
         x = x.detach().clone()
         x[-2 % len(x)] = torch.nan
         with torch.no_grad(), interpreted():
@@ -190,3 +207,30 @@ def test_a_model_computes_with_kernels_what_it_does_with_formulas(monkeypatch, n
     with interpreted():
         found = effects(train_and_evaluate, (model, z), CPU)
     assert largest_error(found, expected) < 2e-4
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("cv-cpkan", {"blocks": 1, "expansion": 1, "grid_size": 1}), slow("multiview", {"pooling": [1], "width": 2})],
+)
+@torch.inference_mode()
+def test_a_dense_form_maps_with_kernels_as_it_does_with_formulas(monkeypatch, name, options):
+    monkeypatch.setattr(backends, "_is_sound", lambda *_: True)
+    dense = polsweep.create_model(name, in_channels=1, num_classes=3, patch_size=3, **options).eval().dense_form(3)
+    arguments = torch.randn(1, 4, 5, dtype=torch.complex64), torch.tensor([0, 1]), torch.tensor([2, 0])
+    with formulas_only():
+        expected = dense.logits(*arguments)
+    with interpreted():
+        torch.testing.assert_close(dense.logits(*arguments), expected)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "options"), [("cv-cpkan", {"blocks": 1, "expansion": 1}), ("unet", SMALL_UNET)])
+def test_kernels_get_no_bfloat16_under_autocast(monkeypatch, name, options):
+    monkeypatch.setattr(backends, "_is_sound", lambda *_: True)
+    model = polsweep.create_model(name, in_channels=3, num_classes=3, patch_size=4, **options)
+    with interpreted():
+        with torch.autocast("cpu"):
+            loss = model(torch.randn(3, 3, 4, 4, dtype=torch.complex64)).abs().sum()
+        loss.backward()
+    assert all(each.grad.isfinite().all() for each in model.parameters())

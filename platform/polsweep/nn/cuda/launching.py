@@ -34,7 +34,7 @@ def launch(function: Any, grid: tuple[int, ...], *arguments: Any) -> None:
         report_launch(f"{function.fn.__module__.rpartition('.')[2]}.{function.fn.__name__}", (grid, *arguments))
         return
     with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
-        function[grid](*arguments)
+        function[grid](*arguments, enable_fp_fusion=True)  # Triton 3.10 makes False the default, and 3.9 warns.
 
 
 def pieces(count: int, size: Any) -> int:
