@@ -30,6 +30,7 @@ def sample_losses(logits: Tensor, labels: Tensor, loss: Loss) -> Tensor:
     """Return the (N,) losses of real (N, K, parts) logits, for int64 (N,) class indices.
 
     Example:
+        >>> import torch
         >>> sample_losses(torch.zeros(1, 2, 1), torch.tensor([0]), Loss("poly"))  # ln 2 + 1/2
         tensor([1.1931])
     """
