@@ -216,8 +216,8 @@ def test_a_model_computes_with_kernels_what_it_does_with_formulas(monkeypatch, n
 @torch.inference_mode()
 def test_a_dense_form_maps_with_kernels_as_it_does_with_formulas(monkeypatch, name, options):
     monkeypatch.setattr(backends, "_is_sound", lambda *_: True)
-    dense = polsweep.create_model(name, in_channels=1, num_classes=3, patch_size=3, **options).eval().dense_form(3)
-    arguments = torch.randn(1, 4, 5, dtype=torch.complex64), torch.tensor([0, 1]), torch.tensor([2, 0])
+    dense = polsweep.create_model(name, in_channels=3, num_classes=3, patch_size=3, **options).eval().dense_form(3)
+    arguments = torch.randn(3, 4, 5, dtype=torch.complex64), torch.tensor([0, 1]), torch.tensor([2, 0])
     with formulas_only():
         expected = dense.logits(*arguments)
     with interpreted():
