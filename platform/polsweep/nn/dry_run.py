@@ -67,7 +67,8 @@ def dry_run() -> Iterator[list[Call]]:
         >>> dict(launches_by_name(calls))
         {'add': 1, 'sum': 1}
     """
-    _recordings.append(calls := [])
+    calls: list[Call] = []
+    _recordings.append(calls)
     try:
         with borrowed_kernels("meta", of="cuda"), _Recorder(calls):
             yield calls
@@ -96,7 +97,7 @@ class _Recorder(TorchDispatchMode):
     def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         name = function.overloadpacket.__name__
         # The fused AdamW returns nothing, and `meta` lacks its form with a tensor as the rate.
-        results = None if name == "_fused_adamw_" else function(*arguments, **(keywords or {}))
+        results: Any = None if name == "_fused_adamw_" else function(*arguments, **(keywords or {}))
         if name == "convolution":
             results = _as_cudnn_lays_out(results, *arguments[:2])
         if function.namespace != "profiler":

@@ -137,5 +137,5 @@ def gather(scale: int = 1) -> Examples:
 def normalise_inputs(scale: int = 1) -> Examples:
     for channels, floor in [(6, 0.1), (3, 0.1), (1, 0.1), (4, None)]:
         values = torch.randn(5 * scale, 3, channels, dtype=torch.complex64) + 0.7
-        values[0, 1] = complex(torch.nan, torch.nan)
+        torch.view_as_real(values)[0, 1] = torch.nan
         yield values, Normalization(floor, torch.randn(channels, dtype=torch.complex64), torch.rand(channels) + 0.5)
