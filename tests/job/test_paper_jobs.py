@@ -92,7 +92,7 @@ def test_a_report_sets_published_figures_beside_ours_and_flags_what_differs(tmp_
     assert table.loc["main", ["published", "ours"]].T.to_numpy().tolist() == [[99, 0.5, 98, 5e4], ours]
     assert set(table["flags"]) == {"protocol differs, budget differs"}
     assert table["unsound"].notna().tolist() == [False] * 4 + [True] * 2
-    page = (tmp_path / "out/report/index.html").read_text()
+    page = (tmp_path / "out/report/index.html").read_text().replace("<wbr>", "")
     for words in (
         "99.00 ± 0.50",
         "train.epochs = 2",

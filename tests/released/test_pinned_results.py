@@ -17,6 +17,8 @@ from polsweep.support.dotted import assign
 PINS = Path(__file__).with_name("pinned_results.json")
 # Processors round differently, and a few steps of training keep that far below this.
 TOLERANCE = 1e-3
+# The polyphase networks' test loss is the exception: between two makes of processor it moves by up to 1.1%.
+POLYPHASE_TEST_TOLERANCE = 3e-2
 PIXELS = {
     "data": {"simulate": {"height": 24, "width": 24, "classes": 3, "field_size": 6}, "patch_size": 8},
     "split": {"kind": "random", "train": 0.1, "val": 0.8},
@@ -55,12 +57,13 @@ TWO_WORKERS = {
 }
 
 
-def check_pin(case, run_id, figures):
+def check_pin(case, run_id, figures, last_tolerance=TOLERANCE):
     pins = json.loads(PINS.read_text())
     pinned = pins.get(case, {})
     if pinned.get("run_id") == run_id:
         message = "The results changed, and stored runs of this name would be reused. Raise their results version."
-        assert figures == pytest.approx(pinned["figures"], rel=TOLERANCE), message
+        assert figures[:-1] == pytest.approx(pinned["figures"][:-1], rel=TOLERANCE), message
+        assert figures[-1] == pytest.approx(pinned["figures"][-1], rel=last_tolerance), message
     elif os.environ.get("POLSWEEP_PIN"):
         pins[case] = {"run_id": run_id, "figures": [float(f"{figure:.6g}") for figure in figures]}
         lines = [f"  {json.dumps(name)}: {json.dumps(pin)}" for name, pin in sorted(pins.items())]
@@ -72,7 +75,9 @@ def check_pin(case, run_id, figures):
 def check_run(case, run):
     result, (epochs, _) = run.finish(), run.folder.training()
     losses = [epoch["train_loss"] for epoch in epochs]
-    check_pin(case, run.folder.path.name, [*losses, result.metrics["test_loss"]])
+    is_polyphase = case.removeprefix("ddp-").startswith(("resnet", "image", "segmentation", "reconstruction"))
+    figures = [*losses, result.metrics["test_loss"]]
+    check_pin(case, run.folder.path.name, figures, POLYPHASE_TEST_TOLERANCE if is_polyphase else TOLERANCE)
 
 
 @pytest.mark.parametrize("case", ONE_WORKER)

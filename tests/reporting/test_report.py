@@ -268,6 +268,7 @@ def test_the_printed_address_opens_the_arms_and_they_can_be_compared(study, serv
     page.locator('.ag-cell[col-id*="effect"]').first.wait_for()
     rows = listed_runs(page)
     assert float(rows["<b>"]["metrics.`effect`"]) == pytest.approx(effects.at["<b>", "effect"])
+    assert float(rows["<b>"]["metrics.`test_oa`"]) < float(rows["base"]["metrics.`test_oa`"])
     assert rows["<b>"]["tags.`verdict`"] == effects.at["<b>", "verdict"]
     assert list(rows).index("base") < list(rows).index(JOB["name"])
 
@@ -277,7 +278,8 @@ def test_the_printed_address_opens_the_arms_and_they_can_be_compared(study, serv
         ).first.click()
     page.get_by_role("button", name="Compare", exact=True).click()
     page.get_by_text("Comparing 2 Runs").first.wait_for()
-    for text in ("data.patch_size", "epoch/val_aa", "test_oa", "effect_scene_low", "scene_verdict"):
+    # MLflow draws only the metrics that are in view.
+    for text in ("data.patch_size", "epoch/val_aa", "effect_scene_low", "scene_verdict"):
         page.get_by_text(text, exact=True).first.wait_for()
     page.locator(".parcoords .y-axis", has_text="train.lr").first.wait_for(state="attached")
 
@@ -301,7 +303,7 @@ def test_mlflow_shows_the_renewed_report_without_dead_links(served, browser, pol
 
     page.goto(f"{address.partition('/runs')[0]}/models?workflowType=machine_learning")
     page.get_by_text(re.compile(r"base, seed \d")).first.wait_for()
-    page.get_by_text("test_oa").first.wait_for(state="attached")
+    page.get_by_text(re.compile("(val|test)_oa")).first.wait_for(state="attached")
 
 
 def test_a_server_is_caught_up(served, tmp_path):
