@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from polsweep.data.sampling.patches import Image, gather_patches, gather_window, scene_numbers
+from polsweep.inference.card_size import card_scale
 from polsweep.inference.logits import probabilities
 from polsweep.inference.predictor import Predictor
 from polsweep.models.protocol import DenseForm, dense_form
 
 # A region is the largest of these squares in which no tensor holds more than so many real numbers.
-_SIDES = (128, 64, 32, 16, 8)
+_CPU_SIDES = (128, 64, 32, 16, 8)
+_DEVICE_SIDES = (512, 256, *_CPU_SIDES)
 _CPU_NUMBERS, _DEVICE_NUMBERS = 2**24, 2**26
 
 
@@ -58,8 +60,9 @@ def probabilities_at(predictor: Predictor, values: Image, pixels: Tensor) -> Ten
 
 def _crowded_regions(dense: DenseForm, rows: Tensor, columns: Tensor, scenes: Tensor) -> list[Tensor]:
     """For each region in which the dense form is the cheaper way, return the indices of its pixels within `rows`."""
-    most = _CPU_NUMBERS if rows.is_cpu else _DEVICE_NUMBERS
-    side = next((side for side in _SIDES if dense.largest_tensor(side, side) <= most), None)
+    sides = _CPU_SIDES if rows.is_cpu else _DEVICE_SIDES
+    most = _CPU_NUMBERS if rows.is_cpu else _DEVICE_NUMBERS * card_scale(rows.device)
+    side = next((side for side in sides if dense.largest_tensor(side, side) <= most), None)
     if side is None:
         return []
     down, across = (rows - rows.min()) // side, (columns - columns.min()) // side

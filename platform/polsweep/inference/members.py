@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -15,6 +16,7 @@ from polsweep.inference import checkpoint
 from polsweep.inference.controls import CONTROL_TYPES, AnyControl, NearestLabelControl
 from polsweep.inference.dense import probabilities_at
 from polsweep.inference.experience.record import Experience
+from polsweep.inference.precision import gpu_arithmetic
 from polsweep.inference.predictor import Predictor, TrainedLayer
 from polsweep.inference.scene_window import SceneWindow
 from polsweep.inference.tiling import blend_tiles
@@ -56,6 +58,11 @@ class Network(Member):
 
     def outputs(self, window: SceneWindow) -> Tensor:
         self.predictor.model.to(window.values.device)
+        precision = self.config.get("train", {}).get("precision", "float32")
+        with nullcontext() if window.values.is_cpu else gpu_arithmetic(precision):
+            return self._outputs(window)
+
+    def _outputs(self, window: SceneWindow) -> Tensor:
         if self.config["task"] == "pixel":
             return probabilities_at(self.predictor, window.values, window.pixels).cpu()
         blended = blend_tiles(self.predictor, window.values, window.inner, window.corner).cpu()

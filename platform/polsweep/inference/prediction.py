@@ -23,8 +23,8 @@ from polsweep.inference.members import Member, Network
 from polsweep.inference.predictor import Predictor
 from polsweep.inference.scene_window import SceneWindow
 
-# Windows are small for the pixel task, where a network takes long over each pixel and progress goes by windows.
-_PIXEL_WINDOW, _TILED_WINDOW = (128, 256), (512, 1024)
+# A CPU's windows are small for the pixel task, where a network takes long over each pixel and progress goes by windows.
+_PIXEL_WINDOW, _TILED_WINDOW, _GPU_WINDOW = (128, 256), (512, 1024), (1024, 1024)
 _NO_PROBABILITY = 255
 
 
@@ -61,6 +61,8 @@ class SceneMapper:
         self.scene = as_trained_on(model.layers, stored, corrections, device)
         self.lookup = SceneLookup(stored, model.multilook)
         self.window_shape = _PIXEL_WINDOW if model.members[0].config["task"] == "pixel" else _TILED_WINDOW
+        if torch.device(device).type != "cpu":
+            self.window_shape = _GPU_WINDOW
         self._margin = max(familiarity.WINDOW // 2, *(member.margin for member in model.members))
 
     def compute(self, place: Window, wanted: np.ndarray | None = None) -> WindowOutput:

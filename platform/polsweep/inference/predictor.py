@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from polsweep.data.labelled import LabelClass
 from polsweep.data.normalization import AnyNormalization
 from polsweep.errors import InputError
+from polsweep.inference.card_size import card_scale
 from polsweep.inference.value_range import ValueRange
 from polsweep.models import protocol
 from polsweep.models.registry import create_model
@@ -94,6 +95,6 @@ class Predictor:
 
     def batches(self, items: Tensor) -> tuple[Tensor, ...]:
         """Split `items`, one for each patch, into batches that suit their device."""
-        pixels = _CPU_BATCH_PIXELS if items.is_cpu else _DEVICE_BATCH_PIXELS
+        pixels = _CPU_BATCH_PIXELS if items.is_cpu else _DEVICE_BATCH_PIXELS * card_scale(items.device)
         side = protocol.effective_patch_size(self.model, self.patch_size)
         return items.split(max(1, pixels // side**2))

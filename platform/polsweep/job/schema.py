@@ -50,19 +50,24 @@ def _check_arm_name(name: str) -> None:
 class Resources(Section):
     """What each run gets. `cpus` and `gpus` are per worker; left out, they follow from the machines.
 
-    At most `parallel` runs go at once. A campaign waits for `wait_minutes` when lost nodes leave room for none.
+    At most `parallel` runs go at once, and at most `runs_per_worker` take turns in one worker. A campaign waits for
+    `wait_minutes` when lost nodes leave room for none. Without `cuda_graphs`, a GPU takes plain steps.
     """
 
     workers: PositiveInt = 1
     cpus: PositiveInt | None = None
     gpus: float | None = Field(None, ge=0, le=1)
     parallel: PositiveInt | None = None
+    runs_per_worker: PositiveInt | None = None
+    cuda_graphs: bool = True
     wait_minutes: float = Field(10, ge=0)
 
     @model_validator(mode="after")
     def _check_whole_gpus(self) -> Self:
         if self.workers > 1 and self.gpus not in (None, 0, 1):
             raise ValueError("the workers of one run cannot share a GPU. Set 'gpus' to 0 or 1, or 'workers' to 1.")
+        if self.workers > 1 and self.runs_per_worker not in (None, 1):
+            raise ValueError("runs with several workers cannot share them. Remove 'runs_per_worker' or 'workers'.")
         return self
 
 

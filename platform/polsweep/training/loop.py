@@ -63,7 +63,8 @@ class Run:
         if spec.start is not None:
             spec.start.apply(self.task.predictor)
         self.model, self.step = self.task.model, TrainingStep(self.task)
-        if isinstance(self.stream, CudaStream) and spec.allows_graphs and settings.is_graph_safe:
+        is_replayable = spec.allows_graphs and settings.is_graph_safe and not self.task.waits_for_host
+        if is_replayable and isinstance(self.stream, CudaStream):
             self.task.graphs = Graphs(self.stream, self.notices.append)
         if not self.done:
             self._resume()

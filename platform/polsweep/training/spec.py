@@ -27,7 +27,8 @@ class RunSpec:
     so that a search can decide whether it goes on. `identity` is all that decides the result, and its hash is the name
     of the folder. `sources` holds the user's code, by the references that the settings make to it. `grounds` are
     what a tested classifier keeps to recognise each of its scenes, and `start` is the model that it starts from.
-    Without `allows_graphs`, a GPU takes plain steps, with the same results.
+    Without `allows_graphs`, a GPU takes plain steps, with the same results. Without `allows_kernels`, a worker
+    computes the layers by their torch formulas.
     """
 
     settings: RunSettings
@@ -42,6 +43,7 @@ class RunSpec:
     grounds: tuple[Ground, ...] = ()
     start: "StartingPoint | None" = None
     allows_graphs: bool = True
+    allows_kernels: bool = True
 
     @property
     def run_id(self) -> str:

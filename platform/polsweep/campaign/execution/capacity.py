@@ -1,5 +1,6 @@
 """The room that the nodes have for a campaign's runs, while nodes come and go."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -63,7 +64,7 @@ class Capacity:
         return {node_id: node for node_id, node in nodes.items() if node_id in self._checked or not node.cpus}
 
     def take_census(self, runs: int) -> int:
-        """Return how many runs fit at once, and ask for nodes if that is fewer than the `runs` that could go now."""
+        """Return how many groups fit at once, and ask for nodes if they cannot hold the `runs` that could go now."""
         nodes, placement = self.check_new_nodes(), self.placement
         if nodes != self.nodes:
             self._demand.withdraw()  # It has taken the room on the new nodes.
@@ -77,7 +78,8 @@ class Capacity:
         self._short_since = None
         if self._is_cluster:
             fitting = len(self.shared_gpus.slots) if self.shared_gpus else room
-            self._demand.ask(max(runs - fitting, 0) * placement.workers, placement.resources, avoided=nodes)
+            groups = math.ceil(runs / placement.group_size)
+            self._demand.ask(max(groups - fitting, 0) * placement.workers, placement.resources, avoided=nodes)
         return room
 
     def _divide(self) -> Placement:

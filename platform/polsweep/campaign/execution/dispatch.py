@@ -5,6 +5,7 @@ import math
 import pickle
 import time
 from collections import deque
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +25,13 @@ from ray.tune.search import Searcher
 
 from polsweep.campaign.execution.capacity import CENSUS_SECONDS, Capacity
 from polsweep.campaign.execution.executor import Listener, end_run, record_step
+from polsweep.campaign.execution.fallbacks import Fallbacks
 from polsweep.campaign.execution.faults import MOST_ATTEMPTS, CommunicationError, Fault, WorkersLostError, error_text
 from polsweep.campaign.execution.remote import ObjectStore
 from polsweep.campaign.execution.shared_gpus import Slot
 from polsweep.campaign.execution.trainable import RunGroup
 from polsweep.campaign.scheduler import Scheduler
-from polsweep.errors import InputError
+from polsweep.errors import GpuStateError, InputError
 from polsweep.training.spec import RunSpec
 
 _MOST_FAILED_STARTS = 8
@@ -42,6 +44,8 @@ class _Dispatcher(Searcher):
         super().__init__(metric="advanced", mode="max")
         self._scheduler, self._capacity, self._listener = scheduler, capacity, listener
         self._waiting: deque[list[RunSpec]] = deque()
+        # What is left of groups that were stopped, so that new runs can join them.
+        self._thinned: deque[list[RunSpec]] = deque()
         # By Tune's trial, the runs of its group that have not ended.
         self._running: dict[str, list[RunSpec]] = {}
         self._slots: dict[str, Slot] = {}
@@ -51,6 +55,8 @@ class _Dispatcher(Searcher):
         self._attempts: dict[str, int] = {}
         self._failed_starts = 0
         self._store = ObjectStore()
+        self._fallbacks = Fallbacks(scheduler.plan.job.resources.cuda_graphs, listener.say)
+        self._said: set[str] = set()
         self._room, self._counted = 0, -math.inf
         self.error: BaseException | None = None
 
@@ -60,7 +66,7 @@ class _Dispatcher(Searcher):
         if len(self._running) >= self._current_room():
             return None
         placement = self._capacity.placement
-        group = self._waiting.popleft() if self._waiting else self._scheduler.next_group(placement.group_size)
+        group = list(map(self._fallbacks.applied, self._waiting.popleft() if self._waiting else self._next_group()))
         if not group:
             return Searcher.FINISHED if self._scheduler.finished else None
         if shared := self._capacity.shared_gpus:
@@ -88,13 +94,17 @@ class _Dispatcher(Searcher):
             self._capacity.check_new_nodes()  # The new worker may sit on a node that joined since the last census.
             return True
         step, group = result.pop("step"), self._running[trial_id]
-        record_step(step, self._scheduler, self._listener)
+        record_step(step, self._scheduler, self._listener, self._said)
         for run_id in step.advanced:
             self._attempts.pop(run_id, None)
         self._running[trial_id] = [spec for spec in group if spec.run_id not in step.ended]
         for spec in group:
             if spec.run_id in step.ended:
                 self._end_run(spec, step.ended[spec.run_id])
+        # A running trial can be sent no more runs. Its worker will get the next trial, and still has these built.
+        if step.ended and self._running[trial_id] and len(self._running) >= self._room and self._scheduler.has_work():
+            self._thinned.append(self._running[trial_id])
+            self._running[trial_id] = []
         return bool(self._running[trial_id])
 
     def is_stranded(self, trial_id: str) -> bool:
@@ -114,11 +124,25 @@ class _Dispatcher(Searcher):
     def save(self, checkpoint_path: str) -> None:
         """The scheduler's state is on disk already."""
 
+    def _next_group(self) -> list[RunSpec]:
+        """Return runs for a free worker. It takes only its share, so that no other worker stays idle."""
+        scheduler, placement = self._scheduler, self._capacity.placement
+        group = self._thinned.popleft() if self._thinned else []
+        if not scheduler.has_work():
+            return group
+        unstarted = sum(not spec.settings.control for spec in scheduler.queue) + scheduler.trials_left
+        share = max(math.ceil(unstarted / (self._room - len(self._running))), 1)
+        room = min(placement.group_size - len(group), placement.most_runs - len(scheduler.active))
+        return group + scheduler.next_group(min(share, room))
+
     def _end(self, trial_id: str, fault: Fault | None, loss: BaseException | None) -> None:
         unfinished, has_started = self._running.pop(trial_id), trial_id in self._heard_from
         self._heard_from.discard(trial_id)
         self._slots.pop(trial_id, None)
-        has_died = loss is not None and not isinstance(loss, CommunicationError)
+        if isinstance(loss, GpuStateError) and self._fallbacks.note_failure(unfinished, str(loss)):
+            self._waiting.extend([spec] for spec in unfinished)
+            return
+        has_died = loss is not None and not isinstance(loss, CommunicationError | GpuStateError)
         if loss is not None:
             fault = Fault.of_death(loss) if has_died else Fault.of(loss)
         self._failed_starts += not has_started
@@ -139,6 +163,8 @@ class _Dispatcher(Searcher):
             self._listener.say(f"Run {spec.run_id} lost a worker, and resumes from its last saved epoch.")
         else:
             self._listener.say(f"Run {spec.run_id} resumes from its last saved epoch. {fault.reason}")
+        if has_died and attempts == MOST_ATTEMPTS - 1:
+            spec = replace(spec, allows_graphs=False)  # A graph that fails can take its process with it.
         # It goes on alone, so that a run which kills its worker costs the others of its group one attempt only.
         self._waiting.append([spec])
 

@@ -23,13 +23,15 @@ class Executor(Protocol):
         """Take groups of runs from the scheduler, and train them, until the scheduler is finished."""
 
 
-def record_step(step: Step, scheduler: Scheduler, listener: Listener) -> None:
-    """Do the driver's part of a worker's step, but for the runs that it ended."""
+def record_step(step: Step, scheduler: Scheduler, listener: Listener, said: set[str]) -> None:
+    """Do the driver's part of a worker's step, but for the runs that it ended. No notice in `said` is repeated."""
     for fault in step.ended.values():
         if fault and fault.ends_campaign:
             raise InputError(fault.reason)
     for notice in step.notices:
-        listener.say(notice)
+        if notice not in said:
+            said.add(notice)
+            listener.say(notice)
     for run_id in step.advanced:
         folder = scheduler.active[run_id].folder
         if step.workers:
@@ -54,11 +56,12 @@ class InProcessExecutor:
         self._worker, self._group_size = worker, group_size
 
     def execute(self, scheduler: Scheduler, listener: Listener) -> None:
+        said: set[str] = set()
         while group := scheduler.next_group(self._group_size):
             for spec in group:
                 listener.notice(spec.run_id)
             while scheduler.active:
                 step, group = self._worker.advance(group), []
-                record_step(step, scheduler, listener)
+                record_step(step, scheduler, listener, said)
                 for run_id, fault in step.ended.items():
                     end_run(run_id, fault, scheduler, listener)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from polsweep.errors import InputError, without_credentials
 
 _NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
-_NO_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
+_NO_MEMORY = ("out of memory", "can't allocate memory", "not enough memory", "_status_alloc_failed")
 DISK_FULL = "The disk is full. Free some space; the same command then resumes from each run's last saved epoch."
 LESS_MEMORY = "Lower train.batch_size or resources.parallel, or raise resources.gpus."
 MOST_ATTEMPTS = 3
@@ -41,6 +41,10 @@ def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in _NO_SPACE
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or any(words in str(error).lower() for words in _NO_MEMORY)
+
+
 @dataclass(frozen=True)
 class Fault:
     """It fails its run, unless it `ends_campaign`, or `may_pass` if the run is tried again."""
@@ -56,7 +60,7 @@ class Fault:
         reason = error_text(error)
         if is_disk_full(error):
             reason = DISK_FULL
-        elif isinstance(error, MemoryError) or any(words in str(error).lower() for words in _NO_MEMORY):
+        elif is_out_of_memory(error):
             reason = f"It ran out of memory. {LESS_MEMORY} The error was: {reason}"
         elif isinstance(error, CommunicationError):
             advice = "Check the network, and the interface that NCCL_SOCKET_IFNAME or GLOO_SOCKET_IFNAME names."

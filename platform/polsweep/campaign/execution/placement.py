@@ -11,6 +11,8 @@ from polsweep.job.plan import Plan
 # A batch of up to this many pixels leaves most of a GPU idle, and takes a few gigabytes of it at most.
 _SMALL_BATCH_PIXELS, _SMALL_RUNS_ON_A_GPU = 2**15, 4
 _MOST_CPUS_BESIDE_A_GPU = 4
+# No more have been timed side by side. The worker starts fewer if the card lacks the memory.
+_RUNS_IN_A_GPU_WORKER = 8
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Placement:
         return min(by_cpus, node.gpus * int(1 / self.gpus)) if self.gpus else by_cpus
 
     def parallel_runs(self, nodes: Sequence[Node]) -> int:
+        """Return how many runs can go at once with workers of their own, and so how many groups can."""
         return min(self.most_runs, sum(map(self.workers_on, nodes)) // self.workers)
 
     def shortage(self, nodes: Sequence[Node]) -> str:
@@ -73,11 +76,28 @@ def _is_small(settings: RunSettings) -> bool:
     return settings.task == "pixel" and pixels <= _SMALL_BATCH_PIXELS and "model" not in settings.references
 
 
+def _gains_from_groups(plan: Plan) -> bool:
+    """Return whether the runs overlap when they take turns on one GPU, and cannot tell that they do."""
+    asked = plan.job.resources
+    if asked.workers > 1 or not asked.cuda_graphs or "seconds" in plan.job.objectives:
+        return False
+    if any(settings.train.max_minutes for settings in plan.variants):
+        return False
+    networks = [settings for settings in plan.variants if not settings.model_entry.is_fitted]
+    return bool(networks) and all(settings.is_graph_safe for settings in networks)
+
+
+def _group_size(plan: Plan, gpus: float) -> int:
+    if plan.job.resources.runs_per_worker:
+        return plan.job.resources.runs_per_worker
+    return _RUNS_IN_A_GPU_WORKER if gpus == 1 and _gains_from_groups(plan) else 1
+
+
 def _gpu_share(plan: Plan, most_runs: int, nodes: Sequence[Node]) -> float:
     asked, gpus = plan.job.resources, sum(node.gpus for node in nodes)
     if asked.gpus is not None or not gpus:
         return asked.gpus or 0
-    if asked.workers > 1 or not all(map(_is_small, plan.variants)):
+    if asked.workers > 1 or _group_size(plan, gpus=1) > 1 or not all(map(_is_small, plan.variants)):
         return 1
     runs = min(most_runs, sum(node.cpus // (asked.cpus or 1) for node in nodes if node.gpus))
     return 1 / max(1, min(_SMALL_RUNS_ON_A_GPU, -(-runs // gpus)))
@@ -87,7 +107,8 @@ def least_placement(plan: Plan, nodes: Sequence[Node]) -> Placement:
     """Return the least that each of the plan's runs needs, whether or not the nodes have it."""
     asked = plan.job.resources
     most_runs = min(plan.most_runs, asked.parallel or plan.most_runs)
-    return Placement(most_runs, asked.workers, asked.cpus or 1, _gpu_share(plan, most_runs, nodes))
+    gpus = _gpu_share(plan, most_runs, nodes)
+    return Placement(most_runs, asked.workers, asked.cpus or 1, gpus, _group_size(plan, gpus))
 
 
 def place(plan: Plan, nodes: Sequence[Node]) -> Placement:

@@ -38,10 +38,18 @@ class RemoteWorker(Worker):
 
         workers.prepare_process(threads)
         super().__init__(device, ray.util.get_node_ip_address(), tuple(gpu_ids), tuple(notices))
+        self._fetched: dict[Any, Any] = {}
 
     def advance(self, group: list[RunSpec]) -> Step:
-        fetched = [replace(spec, **{name: ray.get(getattr(spec, name)) for name in _LARGE_FIELDS}) for spec in group]
-        return super().advance(fetched)
+        if group:
+            # Runs that get the same object share its copy on the GPU, and the next group finds it still there.
+            references = {getattr(spec, name) for spec in group for name in _LARGE_FIELDS}
+            self._fetched = {each: self._fetched[each] for each in references & self._fetched.keys()}
+            self._fetched |= {each: ray.get(each) for each in references - self._fetched.keys()}
+        return super().advance([self._with_values(spec) for spec in group])
+
+    def _with_values(self, spec: RunSpec) -> RunSpec:
+        return replace(spec, **{name: self._fetched[getattr(spec, name)] for name in _LARGE_FIELDS})
 
 
 def own_gpu_ids() -> list[str]:

@@ -13,6 +13,7 @@ from polsweep.campaign.execution.faults import Fault, WorkersLostError
 from polsweep.campaign.execution.placement import Placement
 from polsweep.campaign.execution.remote import RemoteWorker, check_gpu, own_gpu_ids
 from polsweep.campaign.execution.shared_gpus import Slot
+from polsweep.errors import GpuStateError
 
 
 class RunGroup(tune.Trainable):
@@ -44,6 +45,10 @@ class RunGroup(tune.Trainable):
                 return {"advanced": False}
             group, self._group = self._group, []
             return {"advanced": True, "step": self._worker.advance(group)}
+        except GpuStateError:
+            # Even freeing its runs would call CUDA, and could end the process before the driver has heard why.
+            self._broken_worker, self._worker = self._worker, None
+            raise  # Tune then ends this actor, and starts a new one.
         except (WorkersLostError, ray.exceptions.ObjectLostError):
             self.cleanup()
             raise  # Tune then ends this actor too.
