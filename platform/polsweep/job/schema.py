@@ -58,7 +58,7 @@ class Resources(Section):
     cpus: PositiveInt | None = None
     gpus: float | None = Field(None, ge=0, le=1)
     parallel: PositiveInt | None = None
-    runs_per_worker: PositiveInt | None = None
+    runs_per_worker: int | None = Field(None, ge=1, le=32)  # Each needs a CUDA stream, of which torch has 32.
     cuda_graphs: bool = True
     wait_minutes: float = Field(10, ge=0)
 

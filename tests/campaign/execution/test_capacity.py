@@ -100,6 +100,7 @@ def test_runs_with_a_fraction_of_a_gpu_get_a_card_each_while_there_are_enough(tm
     ("changes", "gpus"),
     [
         ({"seeds": [0, 1, 2, 3]}, [["0"], ["0"], ["1"], ["2"]]),
+        ({"seeds": [0, 1, 2, 3], "resources.runs_per_worker": 1}, [["0"], ["0"], ["1"], ["2"]]),
         ({"seeds": [0, 1], "resources.gpus": 1}, [["0"], ["1"]]),
         ({"seeds": [0, 1], "resources.workers": 2}, [["0", "1"], ["0", "1"]]),
     ],
@@ -113,7 +114,7 @@ def test_runs_get_their_logical_gpus_from_ray(tmp_path, logical_gpus, changes, g
 
 @pytest.mark.slow
 def test_a_run_that_was_sent_to_the_card_of_a_node_just_lost_goes_elsewhere(tmp_path, logical_gpus, monkeypatch):
-    from polsweep.campaign.shared_gpus import Card, SharedGpus, Slot
+    from polsweep.campaign.execution.shared_gpus import Card, SharedGpus, Slot
 
     lost, free_slot = [Slot(Card("a" * 56, "7", ()), 0)], SharedGpus.free_slot
     monkeypatch.setattr(SharedGpus, "free_slot", lambda *given: lost.pop() if lost else free_slot(*given))
@@ -147,7 +148,7 @@ def test_shared_cards_are_filled_evenly_and_another_jobs_card_is_left_alone():
 
 def test_a_fraction_that_the_job_sets_takes_no_more_of_a_cluster(tmp_path, logical_gpus, monkeypatch):
     monkeypatch.setattr(cluster, "check_installations", set)
-    for changes, holds_cards in (({"resources.gpus": 0.5}, False), ({}, True)):
+    for changes, holds_cards in (({"resources.gpus": 0.5}, False), ({"resources.cuda_graphs": False}, True)):
         with capacity_for(tmp_path, {"seeds": list(range(6))} | changes) as capacity:
             assert (capacity.placement.gpus, capacity.shared_gpus is not None) == (0.5, holds_cards)
 
