@@ -1,7 +1,8 @@
 """Times polsweep beside a peer or a baseline in the same run. Exits with 1 if a goal is missed.
 
 Run it from the repository's root, on a quiet Linux machine with the development install, after
-`polsweep fetch flevoland` and `pip install --no-deps inkan==0.5.2`.
+`polsweep fetch flevoland` and `pip install --no-deps inkan==0.5.2 torchcvnn==0.10.0`.
+docs/gpu.md says how little the suite `gpu` needs.
 """
 
 import argparse
@@ -28,6 +29,7 @@ SUITES = {
     "memory": "memory:growth",
     "large-scene": "memory:large_scene",
     "search": "search:search",
+    "gpu": "gpu:gpu",
 }
 
 
@@ -35,7 +37,7 @@ def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"{', '.join(SUITES)}; by default all")
     parser.add_argument("--large", action="store_true", help="larger batches and scenes, and the extreme shapes")
-    parser.add_argument("--device", default="cpu", help="for models, shapes and projections")
+    parser.add_argument("--device", default="cpu", help="for models, shapes and projections; for gpu, which card")
     parser.add_argument("--polsartools", metavar="PYTHON", help="an interpreter that has polsartools, for scenes")
     arguments = parser.parse_args()
     if unknown := set(arguments.suites) - SUITES.keys():

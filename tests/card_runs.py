@@ -1,4 +1,4 @@
-"""Short runs for the tests in gpu/. Each has full batches and a shorter one, so that it needs several graphs."""
+"""Short runs for the tests in gpu/. Most have full batches and a shorter one, so they need several graphs."""
 
 import tempfile
 from dataclasses import replace

@@ -48,7 +48,8 @@ class Result:
     """How training ended, and the scores of each part so far.
 
     `confusion` maps "val" and "test" to their matrices by name. `by_cell`, `by_distance` and `by_scene` tally the test
-    units' scores: for each group its name, its count and its sum. `trained_with` names the code and the device.
+    units' scores: for each group its name, its count and its sum. `trained_with` names the code, the device and
+    how it computed.
     """
 
     status: Literal["finished", "diverged"]
