@@ -12,8 +12,8 @@ from polsweep.inference.predictor import Predictor
 from polsweep.models.protocol import DenseForm, dense_form
 
 # A region is the largest of these squares in which no tensor holds more than so many real numbers.
-_CPU_SIDES = (128, 64, 32, 16, 8)
-_DEVICE_SIDES = (512, 256, *_CPU_SIDES)
+_SIDES = (128, 64, 32, 16, 8)
+_FURTHER_DEVICE_SIDES = (512, 256)
 _CPU_NUMBERS, _DEVICE_NUMBERS = 2**24, 2**26
 
 
@@ -60,7 +60,7 @@ def probabilities_at(predictor: Predictor, values: Image, pixels: Tensor) -> Ten
 
 def _crowded_regions(dense: DenseForm, rows: Tensor, columns: Tensor, scenes: Tensor) -> list[Tensor]:
     """For each region in which the dense form is the cheaper way, return the indices of its pixels within `rows`."""
-    sides = _CPU_SIDES if rows.is_cpu else _DEVICE_SIDES
+    sides = _SIDES if rows.is_cpu else _FURTHER_DEVICE_SIDES + _SIDES
     most = _CPU_NUMBERS if rows.is_cpu else _DEVICE_NUMBERS * card_scale(rows.device)
     side = next((side for side in sides if dense.largest_tensor(side, side) <= most), None)
     if side is None:

@@ -17,6 +17,8 @@ class CardMemory:
     def __init__(self, device: torch.device) -> None:
         self._device, self._is_card = device, streams.is_card(device)
         self._largest_run = 0
+        if self._is_card:
+            torch.cuda.init()  # The statistics of memory do not start CUDA themselves.
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
