@@ -139,6 +139,7 @@ def simulated_card():
     )
     cuda = {
         "init": nullcontext,
+        "manual_seed_all": id,
         "current_device": lambda: 0,
         "default_generators": [generator],
         "Stream": new_stream,

@@ -163,4 +163,5 @@ def test_on_ray_a_group_shares_a_process_and_a_broken_one_is_replaced(tmp_path):
     (finished,) = tmp_path.glob("finished-in-*")
     assert finished.name != f"finished-in-{(tmp_path / 'broken').read_text()}"
     alone = run_job(tmp_path / "alone", changes | {"model": f"{tmp_path}/net.py:Net"}, JOB)[0]["runs"]
-    assert list(runs["test_oa"]) == list(alone["test_oa"])
+    found, expected = (each.query("stage != 'control'")[["arm", "val_loss", "test_loss"]] for each in (runs, alone))
+    pd.testing.assert_frame_equal(found, expected, rtol=1e-5)
