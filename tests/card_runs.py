@@ -20,6 +20,7 @@ PIXELS = {
 }
 _TILED = assign(TILES, {"data.simulate.height": 64, "data.simulate.width": 64, "split.kind": "random"})
 _TILED = assign(_TILED, {"train.epochs": 4, "train.batch_size": 4, "train.lr": 2e-3, "model.depth": 1})
+_ROUNDS = {"rounds": 2, "epochs": 3, "draws": 40}
 
 JOBS = {
     name: PIXELS | {"model": {"name": name, **SMALL.get(name, {})}}
@@ -32,6 +33,7 @@ JOBS |= {
     "autoencoder": _TILED | {"task": "reconstruction"},
     "image": _TILED | {"task": "image"},
     "clipped-and-flipped": assign(JOBS["mlp"], {"train.clip_norm": 0.1, "train.flips": True, "train.warmup_epochs": 2}),
+    "self-trained": assign(JOBS["multiview"], {"train.epochs": 1, "train.self_training": _ROUNDS}),
     "bfloat16": assign(JOBS["cv-cpkan"], {"train.precision": "bfloat16"}),
     "full-float32": assign(JOBS["cv-cpkan"], {"train.precision": "full-float32"}),
 }

@@ -13,7 +13,7 @@ from polsweep.training.loop import Run
 
 QUICK = ("cv-cpkan", "multiview", "unet", "clipped-and-flipped")
 # Torch sums some gradients of the baselines in an order that varies, so only these must repeat exactly on a card.
-EXACT = (*QUICK, "unet-aps", "autoencoder", "image", "full-float32")
+EXACT = (*QUICK, "unet-aps", "autoencoder", "image", "self-trained", "full-float32")
 USERS_CODE = """
 import torch
 
@@ -97,7 +97,7 @@ def test_once_warm_no_step_or_validation_runs_the_models_python(tmp_path, device
 
 
 @pytest.mark.parametrize(
-    "job", ["haar-cnn", *(pytest.param(job, marks=pytest.mark.slow) for job in ("cv-cpkan", "multiview", "unet"))]
+    "job", ["haar-cnn", *(pytest.param(job, marks=pytest.mark.slow) for job in ("cv-cpkan", "self-trained", "unet"))]
 )
 def test_a_run_resumes_exactly(tmp_path, device, job):
     whole, interrupted = trained(spec_of(tmp_path, job), device), Run(spec_of(tmp_path, job), device)
