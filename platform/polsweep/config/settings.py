@@ -403,12 +403,9 @@ class RunSettings(Recipe):
             "loss": portable(train.loss),
         }
         if train.self_training:
-            values["self_training"]["epochs"] = train.round_epochs
-            if self.split.by != "scene":
-                del values["self_training"]["reads_held_out_scene"]
+            unused = set() if self.split.by == "scene" else {"reads_held_out_scene"}
+            rounds = named_keys(train.self_training, exclude=unused, exclude_none=True)
+            values["self_training"] = rounds | {"epochs": self.schedule.round_epochs}
         if self.model_entry.is_fitted:
-            if not train.self_training:
-                return {}
-            del values["self_training"]["epochs"]
-            return {"self_training": values["self_training"]}
+            return {key: value for key, value in values.items() if key == "self_training"}
         return {key: value for key, value in values.items() if is_used.get(key, True)}

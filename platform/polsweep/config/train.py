@@ -64,7 +64,10 @@ class TrainSettings(Section):
     @property
     def round_epochs(self) -> int:
         """The number of epochs in each round of self-training."""
-        return (self.self_training and self.self_training.epochs) or math.ceil(self.epochs / 4)
+        if self.self_training and self.self_training.epochs:
+            return self.self_training.epochs
+        # The rate changes by the epoch, so a round needs two for it to come down.
+        return max(math.ceil(self.epochs / 10), 2)
 
     @property
     def all_epochs(self) -> int:

@@ -185,7 +185,7 @@ class Run:
         elif self._is_past(deadline):
             self._finish_training(cut_short=True)
         elif self.is_first_worker:
-            state = {"weights": self.model.state_dict(), "optimizer": stored_state(self.step.optimizer)}
+            state: dict[str, Any] = {"weights": self.model.state_dict(), "optimizer": stored_state(self.step.optimizer)}
             if self.guesses is not None:
                 state["guesses"] = list(self.guesses)
             save_tensors(self.folder.resume_files[number % 2], state | {"history": self.history, "kept": self.kept})

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Data = LabelledScene | LabelledImages
 
-_DRAWN_PIXELS, _DRAWN_TILES_EACH = 8000, 2
+_DRAWN_PIXELS, _DRAWN_TILES_EACH = 12_000, 2
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from polsweep.data.sampling.splits import representative_sample
@@ -41,6 +42,21 @@ def centre_means(patches: Tensor, layers: Sequence[TrainedLayer]) -> list[Tensor
     return [torch.view_as_complex(each.contiguous()) for each in parts]
 
 
+def tile_means(tiles: Tensor, layers: Sequence[TrainedLayer]) -> list[Tensor]:
+    """Return for each layer the (N·H·W, n) mean matrix around each pixel of complex64 (N, H, W, C) tiles.
+
+    The window stops at the tile's edge. A pixel without data gets NaN.
+    """
+    found = []
+    for matrices in layer_matrices(tiles, layers):
+        planes = torch.view_as_real(matrices.contiguous()).flatten(3).permute(0, 3, 1, 2)
+        is_known = planes[:, :1].isfinite()
+        sums, counts = (F.avg_pool2d(each, WINDOW, 1, WINDOW // 2) for each in (planes.nan_to_num(), is_known.float()))
+        means = torch.where(is_known, sums / counts, torch.nan).permute(0, 2, 3, 1)
+        found.append(torch.view_as_complex(means.reshape(-1, matrices.shape[-1], 2).contiguous()))
+    return found
+
+
 def even_sample(labels: np.ndarray, count: int) -> np.ndarray:
     """Return about `count` indices into `labels`, with as many of each class as far as it has them."""
     classes = np.unique(labels)
@@ -57,26 +73,27 @@ class Examples:
     held_out: list[Tensor]
 
 
-class Familiarity:
-    """Grades pixels by the examples of one or several runs on the same data."""
+class Description:
+    """Describes pixels by features in which the classes of some `trained` pixels have about unit covariance.
 
-    def __init__(self, runs: Sequence[Examples]) -> None:
-        trained = [torch.cat(layers) for layers in zip(*(run.trained for run in runs), strict=True)]
-        labels = torch.cat([run.labels for run in runs])
+    Args:
+        trained: For each layer, their complex64 (N, n) means.
+        labels: Their int64 (N,) classes.
+    """
+
+    def __init__(self, trained: list[Tensor], labels: Tensor) -> None:
         self._floors = [POWER_FLOOR * float(layer[:, 0].real.abs().nanmedian()) for layer in trained]
         self._scalings = [_scaling(features, labels) for features in self._log_features(trained)]
-        described = self._described(trained)
-        # Where a training pixel lacks a layer, it stands at its class's mean.
-        described = torch.where(described.isnan(), _class_means(described, labels).nan_to_num(), described)
-        references = described.split([len(run.labels) for run in runs])
-        ordinary = [_nearest(self._described(run.held_out), own) for run, own in zip(runs, references, strict=True)]
-        self._percentiles = torch.cat(ordinary).nanquantile(torch.arange(1, UNFAMILIAR) / UNFAMILIAR)
-        # More references than one run has would bring every pixel nearer, and cost more.
-        self._references = described[even_sample(labels.numpy(), max(map(len, references)))] if runs[1:] else described
 
-    def grades(self, means: list[Tensor]) -> Tensor:
-        """Return the int64 (N,) percentile of each pixel's distance among the held-out pixels', from 1 to 100."""
-        return torch.bucketize(_nearest(self._described(means), self._references), self._percentiles) + 1
+    def __call__(self, means: list[Tensor]) -> Tensor:
+        """Return float32 (N, F) whitened features, which are NaN for a layer without data."""
+        pairs = zip(self._log_features(means), self._scalings, strict=True)
+        return torch.cat([(features - centre) @ whitening for features, (centre, whitening) in pairs], 1)
+
+    def references(self, means: list[Tensor], labels: Tensor) -> Tensor:
+        """Return the features of pixels with these `labels`. A missing layer takes the mean of the class."""
+        described = self(means)
+        return torch.where(described.isnan(), _class_means(described, labels).nan_to_num(), described)
 
     def _log_features(self, means: list[Tensor]) -> list[Tensor]:
         found = []
@@ -85,10 +102,24 @@ class Familiarity:
             found.append(torch.cat([features.real, features.imag[:, diagonal_channels(layer.shape[1]) :]], 1))
         return found
 
-    def _described(self, means: list[Tensor]) -> Tensor:
-        """Return float32 (N, F) whitened features, which are NaN for a layer without data."""
-        pairs = zip(self._log_features(means), self._scalings, strict=True)
-        return torch.cat([(features - centre) @ whitening for features, (centre, whitening) in pairs], 1)
+
+class Familiarity:
+    """Grades pixels by the examples of one or several runs on the same data."""
+
+    def __init__(self, runs: Sequence[Examples]) -> None:
+        trained = [torch.cat(layers) for layers in zip(*(run.trained for run in runs), strict=True)]
+        labels = torch.cat([run.labels for run in runs])
+        self._described = Description(trained, labels)
+        described = self._described.references(trained, labels)
+        references = described.split([len(run.labels) for run in runs])
+        ordinary = [nearest(self._described(run.held_out), own) for run, own in zip(runs, references, strict=True)]
+        self._percentiles = torch.cat(ordinary).nanquantile(torch.arange(1, UNFAMILIAR) / UNFAMILIAR)
+        # More references than one run has would bring every pixel nearer, and cost more.
+        self._references = described[even_sample(labels.numpy(), max(map(len, references)))] if runs[1:] else described
+
+    def grades(self, means: list[Tensor]) -> Tensor:
+        """Return the int64 (N,) percentile of each pixel's distance among the held-out pixels', from 1 to 100."""
+        return torch.bucketize(nearest(self._described(means), self._references), self._percentiles) + 1
 
 
 def _class_means(features: Tensor, labels: Tensor) -> Tensor:
@@ -107,7 +138,7 @@ def _scaling(features: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     return features.nanmean(0), (axes * (variances + ridge).rsqrt()).float()
 
 
-def _nearest(features: Tensor, references: Tensor) -> Tensor:
+def nearest(features: Tensor, references: Tensor) -> Tensor:
     """Return the (N,) mean squared difference from the nearest reference, over the features that a pixel has."""
     table, found = torch.cat([-2 * references, references.square()], 1).T.contiguous(), []
     for some in features.split(_PIXELS_AT_ONCE):

@@ -33,7 +33,7 @@ def leakage_sentences(results: Results, tables: dict[str, pd.DataFrame]) -> list
 
 def _self_training(results: Results) -> str:
     """Say which arms have read radar values without labels, and what their scores then speak of."""
-    reading, not_reading = [], []
+    reading, not_reading = list[str](), list[str]()
     for arm in results.manifest.arms:
         for run in results.runs(arm)[:1]:
             if run.is_self_trained and arm.role in ("base", "arm"):
