@@ -8,11 +8,12 @@ from torch import Tensor
 
 from polsweep.inference.experience.familiarity import nearest
 
-# A guess is dropped if its mean squared distance from every labelled pixel of its class is more than this, in units of
+# A guess is dropped if its mean squared distance from every typical pixel of its class is more than this, in units of
 # the spread within classes. New fields of a known class seldom lie so far out.
-FARTHEST = 4.0
+FARTHEST = 6.0
 # No class gets more than this many times its share of the labels, or of an even division if that is more.
 MOST_OVERWEIGHT = 1.5
+_TYPICAL_SHARE = 0.85
 
 
 class Pixels(NamedTuple):
@@ -27,6 +28,20 @@ class Pixels(NamedTuple):
         return nearest(features, own) if len(own) else torch.full((len(features),), math.inf)
 
 
+def typical(pixels: Pixels) -> Tensor:
+    """Return a boolean (N,) mask that leaves out each class's oddest pixels.
+
+    Those are mostly at the edge of a field, where the window takes in other land. They must not vouch for that land.
+    """
+    is_typical = torch.zeros(len(pixels.classes), dtype=torch.bool)
+    for number in pixels.classes.unique().tolist():
+        members = (pixels.classes == number).nonzero()[:, 0]
+        own = pixels.features[members]
+        oddness = (own - own.median(0).values).square().sum(1)
+        is_typical[members[oddness.argsort(stable=True)[: math.ceil(_TYPICAL_SHARE * len(members))]]] = True
+    return is_typical
+
+
 def trusted(
     guessed: Pixels, confidence: Tensor, labelled: Pixels, learnt: Pixels, class_shares: Tensor, share: float
 ) -> Tensor:
@@ -39,7 +54,7 @@ def trusted(
     Args:
         guessed: The pixels that were drawn, with the model's classes.
         confidence: The (N,) probability of each guess.
-        labelled: Pixels with true labels.
+        labelled: The `typical` pixels with true labels.
         learnt: Pixels that the model has just trained on, with true labels or with guesses.
         class_shares: Each class's share of the true labels.
         share: The share of each class's guesses to keep.

@@ -14,7 +14,7 @@ from polsweep.data.sampling.patches import gather_patches
 from polsweep.inference.experience import familiarity
 from polsweep.inference.logits import probabilities
 from polsweep.training import workers
-from polsweep.training.guess_choice import Pixels, trusted
+from polsweep.training.guess_choice import Pixels, trusted, typical
 from polsweep.training.spec import RunSpec
 from polsweep.training.tasks.base import Task
 from polsweep.training.tasks.classification import ClassificationTask
@@ -62,9 +62,7 @@ def guess(spec: RunSpec, task: Task, round_number: int) -> Guesses:
     confidence, classes = (workers.join_shares(torch.cat(parts), len(items)) for parts in zip(*found, strict=True))
 
     true_labels = task.labels_of(task.train_items)
-    means, labels = _examples(task, task.train_items, true_labels)
-    describe = familiarity.Description(means, labels)
-    labelled = Pixels(describe.references(means, labels), labels)
+    describe, labelled = _typical_examples(task, true_labels)
     means, labels = _examples(task, trained.items, trained.labels)
     learnt = Pixels(describe.references(means, labels), labels)
     features = torch.cat([describe(_means(task, some)) for some in task.predictor.batches(items)])
@@ -76,6 +74,15 @@ def guess(spec: RunSpec, task: Task, round_number: int) -> Guesses:
     is_trusted = workers.total(is_trusted.to(task.device, torch.int32)).view_as(classes) == workers.count()
     is_used = is_trusted.reshape(len(items), -1).any(1)
     return Guesses(items[is_used], torch.where(is_trusted, classes, -1)[is_used].to(trained.labels.dtype))
+
+
+def _typical_examples(task: Task, true_labels: Tensor) -> tuple[familiarity.Description, Pixels]:
+    """Return the typical ones among the labelled pixels, and the description that is fitted to them."""
+    means, labels = _examples(task, task.train_items, true_labels)
+    is_typical = typical(Pixels(familiarity.Description(means, labels).references(means, labels), labels))
+    means, labels = [layer[is_typical] for layer in means], labels[is_typical]
+    describe = familiarity.Description(means, labels)
+    return describe, Pixels(describe.references(means, labels), labels)
 
 
 def _means(task: Task, items: Tensor) -> list[Tensor]:
