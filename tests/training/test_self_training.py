@@ -20,7 +20,7 @@ from polsweep.training.loop import Run
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
 ROUNDS = {"train.epochs": 2, "train.keep": "last", "train.self_training": {"rounds": 2, "epochs": 2, "draws": 300}}
-TILE_ROUNDS = ROUNDS | {"task": "segmentation", "train.self_training": {"rounds": 1, "draws": 8}}
+TILE_ROUNDS = ROUNDS | {"task": "segmentation", "train.self_training": {"rounds": 1, "epochs": 2, "draws": 8}}
 MLP = {"model": {"name": "mlp"}, "train": {"epochs": 8, "batch_size": 64, "lr": 0.01, "keep": "last"}}
 
 

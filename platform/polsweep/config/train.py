@@ -66,8 +66,7 @@ class TrainSettings(Section):
         """The number of epochs in each round of self-training."""
         if self.self_training and self.self_training.epochs:
             return self.self_training.epochs
-        # The rate changes by the epoch, so a round needs two for it to come down.
-        return max(math.ceil(self.epochs / 10), 2)
+        return math.ceil(self.epochs / 10)
 
     @property
     def all_epochs(self) -> int:
@@ -78,7 +77,7 @@ class TrainSettings(Section):
         """Return the place of an epoch of the run. All are counted from 1.
 
         Example:
-            >>> TrainSettings(epochs=8, self_training={"rounds": 3}).stage(11)
+            >>> TrainSettings(epochs=20, self_training={"rounds": 3}).stage(23)
             Stage(round=2, epoch=1, epochs=2)
         """
         if epoch <= self.epochs:

@@ -45,8 +45,12 @@ split:
   by: field   # or block, for labels that are not drawn field by field
   train: {train:.2g}   # the share of each class's labelled pixels{test}
 
-model: {{name: multiview}}   # 'polsweep list models' has the others
-train: {{epochs: 40}}
+model: {{name: multiview, pooling: [2], convolution: [2]}}   # 'polsweep list models' has the others
+train:
+  epochs: {epochs}
+  # The model then also learns from its own guesses all over the scene. It reads the radar values of the test fields,
+  # but none of their labels. Write null for a score that owes nothing to the test area.
+  self_training: {{rounds: 5, epochs: 2}}
 seeds: [0, 1, 2]
 
 # Search on validation fields, which are then left out of the folds. With each_arm, every arm is tuned alike:
@@ -89,6 +93,7 @@ def write_starter_job(source: SceneSource, path: Path, progress: Progress = iter
         cpkan_patch_size=min(patch_size, 16),
         train=min(_TRAIN_PIXELS / labelled, 1),
         test=test_line,
+        epochs=20 if labelled >= _TRAIN_PIXELS else 40,
     )
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("x", encoding="utf-8") as file:
@@ -107,7 +112,7 @@ def _varied(facts: dict[str, Any]) -> str:
     """Return an example of an ablation, which for a stack sets each layer alone against all of them."""
     if facts.get("layers"):
         return _flow({"data.layers": [layer["name"] for layer in facts["layers"]]})
-    return _flow({"train.label_smoothing": [0]})
+    return _flow({"train.self_training": [None]})
 
 
 def _data_lines(source: SceneSource, facts: dict[str, Any], folder: Path) -> list[str]:

@@ -9,10 +9,11 @@ from polsweep.config.temperature import Temperature
 def epoch_settings(settings: RunSettings, epoch: int) -> dict[str, float]:
     """Return what `protocol.apply_epoch_settings` passes to the model in `epoch`, counted from 1."""
     train = settings.train
-    stage = train.stage(epoch)
-    # Each round of self-training runs through the rate's schedule again. The temperature stays where it ended.
-    warmup = 0 if stage.round else train.warmup_epochs
-    rate = train.lr * lr_factor(train.schedule, stage.epoch, stage.epochs, warmup)
+    if epoch <= train.epochs:
+        rate = train.lr * lr_factor(train.schedule, epoch, train.epochs, train.warmup_epochs)
+    else:
+        # The rounds of self-training together run through the schedule once more. The temperature stays where it ended.
+        rate = train.lr * lr_factor(train.schedule, epoch - train.epochs, train.all_epochs - train.epochs, 0)
     values = {"epoch": epoch, "epochs": train.all_epochs, "lr": rate}
     if settings.model_options.uses_temperature:
         values["temperature"] = temperature_at(train.temperature, min(epoch, train.epochs), train.epochs)
