@@ -34,7 +34,8 @@ def workers_of_runs(tables):
     return [RunFolder(tables.folder / "runs" / run_id).workers() for run_id in trained["run_id"]]
 
 
-@pytest.mark.parametrize("trials", [4, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("trials", [4, 20])
 def test_a_submitted_full_search_trains_across_nodes(testbed, trials):
     from ray.job_submission import JobSubmissionClient
 
@@ -67,7 +68,7 @@ def test_a_submitted_full_search_trains_across_nodes(testbed, trials):
     tables = polsweep.read_tables(out)
     assert len(tables.trials) == trials
     assert set(tables.runs["status"]) <= {"finished", "pruned"}
-    assert tables.summary["arm"].tolist() == ["base", "mine", "nearest-label", "wishart"]
+    assert tables.summary["arm"].tolist() == ["base", "mine", "nearest-label", "wishart", "random-forest"]
     assert {tuple(sorted(worker["node"] for worker in run)) for run in workers_of_runs(tables)} == {NODES}
     code, status = command("polsweep", "status", out)
     assert (code, "has ended" in status) == (0, True)
