@@ -97,10 +97,10 @@ def test_a_brief_lies_beside_the_job_and_keeps_text_as_text(study, tmp_path):
     assert (tmp_path / "job.yaml").read_text() == "mine"
 
 
-def test_a_caption_names_the_arms_that_are_subsampled_unless_all_are(tmp_path):
+def test_a_caption_names_the_protocols_that_are_subsampled_unless_all_are(tmp_path):
     run_job(tmp_path, {"protocols": {"whole": {"split.test": None}}})
     results = Results.read(tmp_path / "out")
-    assert budget(results).endswith("pixels in the case of base; nearest-label; wishart; random-forest.")
+    assert budget(results).endswith("pixels under main.")
     assert budget(results, "main").endswith("pixels.")
     assert budget(results, "whole") == " The budget is 3 epochs."
 

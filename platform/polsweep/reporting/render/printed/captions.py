@@ -24,7 +24,13 @@ def budget(results: Results, protocol: str | None = None) -> str:
         text += " Self-training adds 1 round." if rounds == {1} else f" Self-training adds {_span(rounds)} rounds."
     if sampled := [arm for arm, run in zip(arms, first_runs, strict=True) if run.subsampled]:
         sizes = {_test_items(results.runs(arm)) for arm in sampled}
-        which = "" if sampled == arms else f" in the case of {listed(arm.title for arm in sampled)}"
+        protocols = dict.fromkeys(arm.protocol for arm in sampled)
+        if sampled == arms:
+            which = ""
+        elif sampled == [arm for arm in arms if arm.protocol in protocols]:
+            which = f" under {listed(protocols)}"
+        else:
+            which = f" in the case of {listed(arm.title for arm in sampled)}"
         text += f" Tested on a seeded subsample of {_span(sizes)} {items}{which}."
     return text
 
