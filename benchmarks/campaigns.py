@@ -44,7 +44,7 @@ def compiling(bench: Bench) -> None:
     """Random points without pruning, so that both searches train the same."""
     space = {"model.grid_size": {"low": 3, "high": 10}, "model.kernel_size": [1, 3, 5], "data.patch_size": [8, 12, 16]}
     space |= {"model.width": {"low": 2, "high": 8}, "model.blocks": [1, 2]}
-    job = {"data": {"name": "flevoland"}, "split": {"train": 0.005, "val": 0.002, "test": 0.01}}
+    job = {"data": {"name": "flevoland"}, "split": {"kind": "blocks", "train": 0.005, "val": 0.002, "test": 0.01}}
     job |= {"search": {"space": space, "trials": 30, "finalists": 1, "sampler": "random", "prune": False}}
     cold, warm = _cold_and_warm(bench, job | {"train": {"epochs": 30 if bench.large else 4}})
     share = 1 - warm.seconds / cold.seconds
@@ -53,7 +53,10 @@ def compiling(bench: Bench) -> None:
 
 def _campaign_rate(bench: Bench, name: str, cores: int, seeds: int) -> tuple[float, Any]:
     """Patches a second on the wall clock, from each run's second epoch to its last."""
-    job = {"data": {"name": "flevoland"}, "split": {"train": 0.04 if bench.large else 0.01, "val": 0, "test": 0.001}}
+    job = {
+        "data": {"name": "flevoland"},
+        "split": {"kind": "blocks", "train": 0.04 if bench.large else 0.01, "val": 0, "test": 0.001},
+    }
     job |= {"train": {"epochs": 8}, "seeds": list(range(seeds))}
     ends: dict[str, dict[int, float]] = {}
 

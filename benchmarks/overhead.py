@@ -10,7 +10,7 @@ from benchmarks.measure import Bench, Cost, cost_of_command
 
 _TINY = {
     "data": {"simulate": {"height": 72, "width": 72, "classes": 3, "field_size": 10}, "patch_size": 4},
-    "split": {"train": 0.01, "val": 0.01, "test": 0.05},
+    "split": {"kind": "blocks", "train": 0.01, "val": 0.01, "test": 0.05},
     "model": {"layer": "conv", "block": "plain", "blocks": 1, "domain": "real"},
     "train": {"epochs": 1},
 }

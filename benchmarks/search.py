@@ -22,7 +22,7 @@ def _timeline(bench: Bench, name: str, job: dict[str, Any], **search: Any) -> li
 def search(bench: Bench) -> None:
     job = {
         "data": {"name": "san-francisco" if bench.large else "flevoland"},
-        "split": {"train": 0.0025 if bench.large else 0.005, "test": 0.001},
+        "split": {"kind": "blocks", "train": 0.0025 if bench.large else 0.005, "test": 0.001},
         "model": "mlp",
         "train": {"epochs": 27},
         "resources": {"parallel": 1, "cpus": 1},

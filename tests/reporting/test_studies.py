@@ -124,7 +124,12 @@ def test_a_sentence_of_a_brief_stays_one_line_of_text(text):
 def test_init_writes_the_recipe_that_won(tmp_path):
     write_starter_job(SceneSource(simulate={"height": 500, "width": 500}), tmp_path / "job.yaml")
     written = flatten(Plan(load_job(tmp_path / "job.yaml")).base.used())
-    winner = pd.read_parquet(REPORTS / "best/runs.parquet").query("arm == 'flevoland-folds' and protocol == 'main'").iloc[0].dropna()
+    winner = (
+        pd.read_parquet(REPORTS / "best/runs.parquet")
+        .query("arm == 'flevoland-folds' and protocol == 'main'")
+        .iloc[0]
+        .dropna()
+    )
     keys = [key for key in winner.index if key.startswith(("model.", "train.", "data."))]
     assert len(keys) > 15
     for key in keys:

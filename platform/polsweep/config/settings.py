@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, fields
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self, get_args
@@ -10,6 +10,7 @@ from typing import Any, Literal, Self, get_args
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, field_validator, model_validator
 
 from polsweep.config.naming import named_keys
+from polsweep.config.tasks import PATCH_INPUTS, TASKS
 from polsweep.config.train import TrainSettings
 from polsweep.data.sampling.splits import FOLDS_VERSION, SplitSettings
 from polsweep.data.source import SceneSource
@@ -33,32 +34,7 @@ Control = Literal["nearest-label", "wishart", "random-forest"]
 CONTROLS: tuple[Control, ...] = get_args(Control)
 
 _adapter: Any = cache(TypeAdapter)
-
-
-@dataclass(frozen=True)
-class TaskDefaults:
-    """The first of `normalizations` and of `losses` is the default."""
-
-    model: str
-    patch_size: int | None
-    normalizations: tuple[str, ...]
-    losses: tuple[str, ...]
-    train: Mapping[str, Any]
-
-
-_INPUTS, _TILE_LOSSES = ("log", "zscore", "log-amplitude", "raw"), ("focal", "ce", "poly", "mse")
 _SPLITS = ("folds", "blocks", "random", "mask")
-_PATCH_INPUTS = ("log-amplitude", "zscore", "raw")
-_PIXEL_TRAINING = {"lr": 4e-3, "weight_decay": 0.2, "flips": True}
-_TILE_TRAINING = {"batch_size": 16, "keep": "lowest-loss", "clip_norm": 2.5, "class_weights": "balanced"}
-TASKS = {
-    "pixel": TaskDefaults("cv-cpkan", 16, _INPUTS, ("poly", "ce", "mse", "focal"), _PIXEL_TRAINING),
-    "image": TaskDefaults("resnet", None, _PATCH_INPUTS, _TILE_LOSSES, _TILE_TRAINING),
-    "segmentation": TaskDefaults("unet", 64, _INPUTS, _TILE_LOSSES, _TILE_TRAINING),
-    "reconstruction": TaskDefaults(
-        "autoencoder", 64, ("log-amplitude",), ("mse",), {"batch_size": 16, "keep": "lowest-loss", "weight_decay": 0}
-    ),
-}
 
 
 class DataSettings(SceneSource):
@@ -116,7 +92,7 @@ def with_defaults(given: Mapping[str, Any], by_model: Mapping[str, Mapping[str, 
         "train": {"loss": task.losses[0], **task.train},
     }
     if filled["data"].get("dataset"):
-        defaults["data"] = {"patch_size": None, "normalize": _PATCH_INPUTS[0]}
+        defaults["data"] = {"patch_size": None, "normalize": PATCH_INPUTS[0]}
     if is_reference(filled["train"].get("loss")):
         defaults["train"]["class_weights"] = "none"
     # Choosing an epoch would take fields away from the folds, so it is left to jobs and models that ask for it.
