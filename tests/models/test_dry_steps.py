@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from campaigns import SMALL, TILES, TINY, make_spec, write_patches
-from polsweep.config.settings import TASKS
+from polsweep.config.tasks import TASKS
 from polsweep.models.baselines.mlp import Mlp
 from polsweep.models.registry import MODELS
 from polsweep.nn import backends

@@ -7,7 +7,7 @@ from sklearn.svm import SVC
 
 import polsweep
 from baseline_reference import TWINS, twin_of
-from polsweep.config.settings import TASKS
+from polsweep.config.tasks import TASKS
 from polsweep.errors import InputError
 from polsweep.models.baselines.entries import ENTRIES as BASELINES
 from polsweep.models.baselines.haar_cnn import descriptors
