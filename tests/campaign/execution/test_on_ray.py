@@ -151,7 +151,7 @@ def test_a_run_that_kills_its_workers_fails_alone(tmp_path):
     write_job(tmp_path, {"ablate.arms": {"killed": {"train.loss": "loss.py:killed"}}})
     assert start(tmp_path)[0].wait(300) == 1
     runs = pd.read_parquet(tmp_path / "out/report/runs.parquet").set_index("arm")
-    assert runs["status"].tolist() == ["finished", "failed", "finished", "finished"]
+    assert runs["status"].tolist() == ["finished", "failed", "finished", "finished", "finished"]
     assert "lack of memory" in runs.at["killed", "reason"]
 
 
