@@ -29,6 +29,8 @@ def outline(campaign: Campaign) -> list[str]:
     lines.append(f"Model    {model}, seeds {list(plan.seeds)}")
     if job.compare.precision:
         lines[-1] += f", and up to {plan.most_seeds} in all until the intervals are within ±{job.compare.precision:g}"
+    if job.fewer_seeds:
+        lines.append(f"{INDENT}but only " + ", ".join(f"{count} for {key}" for key, count in job.fewer_seeds.items()))
     lines += start_lines(campaign.specs[MAIN, BASE][0])
     for arm, search in plan.searches.items():
         whose = f"{arm or job.base_under(MAIN)}: " if plan.tunes_each_arm else ""

@@ -212,8 +212,13 @@ class Scheduler:
     def _add_arm(self, arm: Arm, specs: list[RunSpec]) -> None:
         """Enter the arm in the manifest, and queue those of its runs that are not done."""
         runs = [ArmRun(spec.run_id, spec.settings.seed, spec.split.fold, spec.split.scene) for spec in specs]
-        # An arm that equals a finalist takes its place, and its runs.
-        arms = [other for other in self.manifest.arms if other.role != "finalist" or not set(other.runs) <= set(runs)]
+        # An arm that equals a finalist takes over the runs that they share, which are mostly all of the finalist's.
+        arms = []
+        for other in self.manifest.arms:
+            if other.role != "finalist":
+                arms.append(other)
+            elif left := [run for run in other.runs if run not in runs]:
+                arms.append(replace(other, runs=left))
         twins = (other.name for other in arms if other.runs == runs and other.protocol == arm.protocol)
         place = 0 if (arm.role, arm.protocol) == ("base", MAIN) else len(arms)
         arms.insert(place, replace(arm, runs=runs, same_as=next(twins, None), tested=specs[0].test))

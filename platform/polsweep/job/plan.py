@@ -21,6 +21,11 @@ def _listed(changes: Changes) -> str:
     return ", ".join(f"{key}={value}" for key, value in changes.items())
 
 
+def _keys_of_fewer_seeds(arm: str | None, protocol: str) -> list[str]:
+    """The base has no key of its own, since every arm needs it on each of its seeds."""
+    return [f"[{protocol}]"] if arm is None else [f"[{protocol}]", arm, f"{arm} [{protocol}]"]
+
+
 class Plan:
     """The arms, protocols, seeds and searches of a job, after `scale`. The base is the arm None.
 
@@ -42,6 +47,7 @@ class Plan:
         self.finalists = min(job.search.finalists, self.trials) if job.search else 1
         self.tunes_each_arm = bool(job.search and job.search.each_arm)
         self._check_size(len(self.protocols) * (1 + len(self.arms)) * len(self.seeds))
+        self._check_fewer_seeds()
 
         self._written = {key: value for key, value in job.written().items() if key in Recipe.model_fields}
         self.base = self._variant({}, None)
@@ -69,10 +75,15 @@ class Plan:
         )
 
     def runs(self, point: Changes, arm: str | None, seeds: Sequence[int], protocol: str = MAIN) -> list[RunSettings]:
-        """Return the settings of an arm's tested runs: one for each seed and fold."""
+        """Return the settings of an arm's tested runs: one for each fold and each of the `seeds` that it takes."""
         settings = self.settings(point, arm, seeds[0], protocol)
-        folds = settings.fold_numbers
-        return [settings.model_copy(update={"seed": seed, "fold": fold}) for seed in seeds for fold in folds]
+        folds, taken = settings.fold_numbers, seeds[: self.seed_limit(arm, protocol)]
+        return [settings.model_copy(update={"seed": seed, "fold": fold}) for seed in taken for fold in folds]
+
+    def seed_limit(self, arm: str | None, protocol: str) -> int:
+        """Return the most seeds that an arm takes under a protocol."""
+        limits = [self.job.fewer_seeds.get(key, self.most_seeds) for key in _keys_of_fewer_seeds(arm, protocol)]
+        return min(*limits, self.most_seeds)
 
     def controls(self, protocol: str) -> tuple[str, ...]:
         return self._variant({}, None, protocol).controls
@@ -152,8 +163,26 @@ class Plan:
         # Without folds, the winner's runs are those of its arm.
         confirming = self.finalists - 1 if tested or self.finalists == 1 else self.finalists
         searching = self.trials + confirming * len(self.confirming_seeds)
-        arms = [self._variant({}, arm, protocol) for protocol in self.protocols for arm in [None, *self.arms]]
-        return len(self.searches) * searching + self.most_seeds * sum(len(each.fold_numbers) for each in arms)
+        ablating = sum(
+            self.seed_limit(arm, protocol) * len(self._variant({}, arm, protocol).fold_numbers)
+            for protocol in self.protocols
+            for arm in [None, *self.arms]
+        )
+        return len(self.searches) * searching + ablating
+
+    def _check_fewer_seeds(self) -> None:
+        known = [
+            key
+            for protocol in self.protocols
+            for arm in [None, *self.arms]
+            for key in _keys_of_fewer_seeds(arm, protocol)
+        ]
+        for key in self.job.fewer_seeds:
+            if key not in known:
+                raise InputError(
+                    f"fewer_seeds: '{key}' is no arm, '[PROTOCOL]' or 'ARM [PROTOCOL]' of the job. The base takes all "
+                    f"the seeds of its protocol. {suggest(key, known)}"
+                )
 
     def _check_size(self, runs: int) -> None:
         if runs > MAX_RUNS:

@@ -168,6 +168,7 @@ class Job(Recipe):
     name: str = Field(min_length=1, max_length=200, coerce_numbers_to_str=True)
     resources: Resources = Resources()
     seeds: tuple[Annotated[int, Field(ge=0, lt=2**32, strict=True)], ...] = Field((0,), min_length=1)
+    fewer_seeds: dict[str, Annotated[int, Field(ge=1, strict=True)]] = Field(default_factory=dict)
     search: Search | None = None
     ablate: Ablation = Ablation()
     protocols: dict[str, Changes] = Field(default_factory=dict)
@@ -179,7 +180,7 @@ class Job(Recipe):
     published: Published | None = None
     _stated: dict[str, set[str]] = PrivateAttr()
 
-    _drop_nulls = field_validator("protocols", "base_name", mode="before")(_without_nulls)
+    _drop_nulls = field_validator("protocols", "base_name", "fewer_seeds", mode="before")(_without_nulls)
 
     @model_validator(mode="wrap")
     @classmethod
@@ -234,6 +235,12 @@ class Job(Recipe):
         if "val_loss" in self.objectives and key.startswith(_LOSS_KEYS):
             return f"{key} changes the scale of val_loss. Search for another metric."
         return None
+
+    @model_validator(mode="after")
+    def _check_seed_counts(self) -> Self:
+        if self.fewer_seeds and self.compare.precision:
+            raise ValueError("fewer_seeds and compare.precision both decide how many seeds an arm gets. Keep one.")
+        return self
 
     @model_validator(mode="after")
     def _check_base_names(self) -> Self:

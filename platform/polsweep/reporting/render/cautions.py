@@ -23,6 +23,7 @@ def cautions(results: Results, tables: dict[str, pd.DataFrame]) -> list[str]:
     return [
         *_of_published_figures(results),
         *_of_unfinished_runs(results),
+        *_of_fewer_seeds(results),
         *_of_missing_runs(results),
         *_of_lost_files(results),
         *_of_splits(results),
@@ -52,6 +53,20 @@ def _of_unfinished_runs(results: Results) -> Iterator[str]:
             yield f"{counted(len(runs), 'run')} {status}, in: {arms}. No mean includes such a run."
     if runs := [run for run in results.records if run.cut_short]:
         yield f"A time limit cut {counted(len(runs), 'run')} short. Their arms are marked †."
+
+
+def _of_fewer_seeds(results: Results) -> Iterator[str]:
+    bases, fewer = results.manifest.bases(), []
+    for arm in results.manifest.arms:
+        if arm.role != "finalist" and arm.protocol in bases:
+            seeds, of_base = ({run.seed for run in each.runs} for each in (arm, bases[arm.protocol]))
+            if seeds < of_base:
+                fewer.append(f"{arm.title} ({len(seeds)} of {len(of_base)})")
+    if fewer:
+        yield (
+            f"Fewer seeds than the base: {listed(fewer, 12)}. Some seeds draw harder splits than others, which moves "
+            "a mean and its rank. An effect is paired on the shared seeds, so judge these arms by that."
+        )
 
 
 def _of_missing_runs(results: Results) -> Iterator[str]:
