@@ -32,10 +32,13 @@ def _work_left(spec: RunSpec, epochs_done: float) -> float:
 
 
 class Progress(Live):
-    """The display is told of each step of a run, and estimates the time left from the work done so far."""
+    """The display is told of each step of a run, and estimates the time left from the work done so far.
 
-    def __init__(self, scheduler: Scheduler, campaign: Place, console: Console) -> None:
-        self._scheduler, self._campaign = scheduler, campaign
+    `base` is a tested run of the base. Until the searches have chosen, it stands for every run that follows them.
+    """
+
+    def __init__(self, scheduler: Scheduler, campaign: Place, console: Console, base: RunSpec) -> None:
+        self._scheduler, self._campaign, self._base = scheduler, campaign, base
         self._running: dict[str, tuple[RunSpec, Record]] = {}
         self._read: dict[str, float] = {}
         self._began = time.monotonic()
@@ -79,7 +82,7 @@ class Progress(Live):
             left += scheduler.trials_left * fmean([epochs, *ended]) * _epoch_work(typical)
             if not manifest.bases():
                 runs = plan.most_runs - len(plan.searches) * plan.trials - sum(len(arm.runs) for arm in manifest.arms)
-                left += max(runs, 0) * (epochs * _epoch_work(typical) + len(typical.split.test))
+                left += max(runs, 0) * _work_left(self._base, 0)
         self._left = left
         if self._first_step is None and self._done:
             self._first_step = (now, self._done)

@@ -22,7 +22,7 @@ from polsweep.errors import InputError, without_credentials
 from polsweep.job.plan import Plan
 from polsweep.job.search_plan import SearchPlan
 from polsweep.polarimetry.bases import CHANNELS
-from polsweep.records.manifest import BASE, MANIFEST_FILE, TO_REPEAT, Manifest
+from polsweep.records.manifest import BASE, MAIN, MANIFEST_FILE, TO_REPEAT, Manifest
 from polsweep.records.results import Results
 from polsweep.support.bucket import BucketPath
 from polsweep.support.storage import Place, place_of
@@ -123,7 +123,7 @@ class Campaign:
         follower = Follower(self.folder, job.tracking.uri)
         try:
             if has_work:
-                with Progress(scheduler, self.folder, console) as progress:
+                with Progress(scheduler, self.folder, console, self.specs[MAIN, BASE][0]) as progress:
                     self.executor.execute(scheduler, _Listeners(progress, follower, check_lease))
         finally:
             from polsweep.reporting.report import write_report
