@@ -79,7 +79,7 @@ def test_the_commented_lines_of_the_job_are_valid(polsweep, files):
     assert loaded.search.trials and loaded.ablate.arms and loaded.data.filter and loaded.data.labels
 
 
-@pytest.mark.parametrize("name", ["1e3", "no", "a: b #\"c' {d} é", "~x", "line\nbreak", "${oc.env:HOME}"])
+@pytest.mark.parametrize("name", ["1e3", "no", "a: b #\"c' {d} é", "~x", "line\nbreak", "${oc.env:HOME}", "a${"])
 def test_odd_names_stay_text(polsweep, tmp_path, name):
     folder = m.t3_folder(tmp_path / name, S)
     polsweep("init", folder, "--out", f"./{name}.yaml")

@@ -218,3 +218,17 @@ def test_shipped_spaces_reach_their_models(tmp_path, name):
         base = {"task": task, "data": {"simulate": TINY["data"]["simulate"]}}
         job = write_job(tmp_path, searching(name) | ({"model.name": name} if name in MODELS else {}), base)
         assert list(Plan(load_job(job)).searches[None].space) == list(read_yaml(shipped("search_spaces")[name]))
+
+
+@pytest.mark.parametrize("text", ["${", "a ${b c} d", "\\${x}", "???"])
+def test_text_that_looks_like_an_interpolation_stays_text(tmp_path, text):
+    (tmp_path / "job.yaml").write_text(f"name: '{text}'\ndata: {{simulate: {{}}}}\n")
+    assert load_job(tmp_path / "job.yaml").name == text
+    assert load_job(tmp_path / "job.yaml", [f"name='{text}!'"]).name == f"{text}!"
+
+
+@pytest.mark.parametrize("value", ["!!set {a}", "!!binary YQ==", "!!timestamp 2020-01-01", "!!python/name:os.system"])
+def test_a_tagged_value_is_refused(tmp_path, value):
+    (tmp_path / "job.yaml").write_text(f"name: {value}\ndata: {{simulate: {{}}}}\n")
+    with pytest.raises(InputError, match="tag"):
+        load_job(tmp_path / "job.yaml")

@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+
+# OmegaConf's loader reads 1e-3 as a number, refuses repeated keys and limits aliases. Its public functions would also
+# parse every text that holds "${", and refuse some.
+from omegaconf._yaml import get_yaml_loader
 
 from polsweep.errors import InputError, suggest
 from polsweep.support.paths import home_expanded
@@ -53,35 +55,50 @@ def _check_written_depth(text: bytes | str, where: object) -> None:
             raise _too_deep(where)
 
 
-def _depth(tree: Any) -> int:
+def _plain(tree: Any, where: object, depth: int = 1) -> Any:
+    """Return a copy in which no alias shares a section with its anchor, and which holds only what JSON can."""
+    if tree is None or isinstance(tree, str | int | float):
+        return tree
+    if isinstance(tree, Path):  # As yaml.dump writes one.
+        return str(tree)
     if not isinstance(tree, dict | list):
-        return 0
-    return 1 + max(map(_depth, tree.values() if isinstance(tree, dict) else tree), default=0)
+        raise InputError(f"{where} holds a {type(tree).__name__} value. Remove its !!tag, or put it in quotes.")
+    if depth > _MAX_DEPTH:
+        raise _too_deep(where)
+    if isinstance(tree, list):
+        return [_plain(value, where, depth + 1) for value in tree]
+    return {_plain(key, where): _plain(value, where, depth + 1) for key, value in tree.items()}
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    """Return the file's mapping. `${...}` is not resolved: a job reads nothing from the environment."""
-    if path.stat().st_size > _MAX_BYTES:
-        raise InputError(f"{path} is larger than 1 MiB, so it is not a job or a search space.")
+def _parse(text: bytes | str, where: object) -> Any:
+    """Return the YAML's value. Given bytes, the parser reads UTF-8 and UTF-16, with or without a byte-order mark."""
     try:
-        # Given bytes, the parser reads UTF-8 and UTF-16, with or without a byte-order mark.
-        _check_written_depth(path.read_bytes(), path)
-        with path.open("rb") as file:
-            tree = OmegaConf.to_container(OmegaConf.load(file, max_yaml_expanded_nodes=_MAX_NODES), resolve=False)
+        _check_written_depth(text, where)
+        return _plain(yaml.load(text, get_yaml_loader(max_yaml_expanded_nodes=_MAX_NODES)), where)
     except RecursionError:
-        raise _too_deep(path) from None
-    except (yaml.YAMLError, OmegaConfBaseException, OSError) as error:
+        raise _too_deep(where) from None
+    except yaml.YAMLError as error:
         # OmegaConf would advise raising its limit, which a job cannot do.
         if "max_yaml_expanded_nodes" in str(error):
             limits = f"more than {_MAX_NODES:,} values, or over 100 times as many as are written"
-            raise InputError(f"With its aliases expanded, {path} holds {limits}. Shorten it.") from None
+            raise InputError(f"With its aliases expanded, {where} holds {limits}. Shorten it.") from None
         if "maximum nesting depth" in str(error):  # The C parser looks ahead, and may meet a limit of its own first.
-            raise _too_deep(path) from None
+            raise _too_deep(where) from None
+        raise
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """Return the file's mapping. `${...}` is plain text: a job reads nothing from the environment."""
+    if path.stat().st_size > _MAX_BYTES:
+        raise InputError(f"{path} is larger than 1 MiB, so it is not a job or a search space.")
+    try:
+        tree = _parse(path.read_bytes(), path)
+    except (yaml.YAMLError, OSError) as error:
         raise InputError(f"Cannot read {path} as YAML (UTF-8, indented with spaces): {error}") from None
-    if _depth(tree) > _MAX_DEPTH:
-        raise _too_deep(path)
+    if tree is None:
+        return {}
     if not isinstance(tree, dict):
-        raise InputError(f"{path} must hold 'key: value' lines, not a list.")
+        raise InputError(f"{path} must hold 'key: value' lines, not a list or plain text.")
     return {str(key): value for key, value in tree.items()}
 
 
@@ -91,8 +108,6 @@ def parse_override(text: str) -> tuple[str, Any]:
     if not (key.strip() and equals):
         raise InputError(f"'{text}' is not KEY=VALUE. Write, for example, train.epochs=10.")
     try:
-        _check_written_depth(value, f"The value of {key:.80}")
-        tree: Any = OmegaConf.to_container(OmegaConf.from_dotlist([f"value={value}"]), resolve=False)
-    except (yaml.YAMLError, OmegaConfBaseException, RecursionError, UnicodeError) as error:
+        return key.strip(), _parse(value, f"The value of {key:.80}")
+    except (yaml.YAMLError, UnicodeError) as error:
         raise InputError(f"Cannot read the value in '{text}' as YAML: {error}") from None
-    return key.strip(), tree["value"]

@@ -324,7 +324,9 @@ def test_inspect_counts_the_features_and_outlines_them(polsweep, tmp_path):
     np.testing.assert_array_equal(drawn[4:6, 12:16], plain[4:6, 12:16])
 
 
-@pytest.mark.parametrize("name", ["1e3", "no", "007", "=1+1", "a: b #\"c' {d} é", "${oc.env:HOME}", "???", "<b>"])
+@pytest.mark.parametrize(
+    "name", ["1e3", "no", "007", "=1+1", "a: b #\"c' {d} é", "${oc.env:HOME}", "a${", "???", "<b>"]
+)
 def test_init_writes_the_keys_and_names_stay_text(polsweep, tmp_path, name):
     classes = [name, "oats", "bare soil"]
     file = vectors(tmp_path / "a.gpkg", on_ground(SHAPES), stated=False, layer="no", **{name: classes})
