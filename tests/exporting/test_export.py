@@ -107,7 +107,8 @@ def test_every_network_is_exported_as_a_campaign_and_at_its_own_size(tmp_path, s
         ("cv-cpkan", {"model.domain": "real", "model.block": "plain", "data.normalize": "log-amplitude"}),
         *(("unet", {"model.sampling": sampling}) for sampling in ("aps", "lpf", "stride")),
         *(("unet", {"model.projection": projection}) for projection in ("norm", "mlp", "msoftmax", "psoftmax")),
-        ("unet", {"model.domain": "real", "model.max_pool": True}),
+        # Under LPS, this small network rates phases alike to the last bit, and each runtime's rounding picks its own.
+        ("unet", {"model.domain": "real", "model.max_pool": True, "model.sampling": "aps"}),
         ("autoencoder", {"model.domain": "real", "data.filter": "boxcar"}),
     ],
 )
