@@ -116,7 +116,8 @@ def run_job(folder, changes=(), base=TINY, page=False, mlflow=False, stop_after=
         if not page:
             stack.enter_context(patch("polsweep.reporting.render.page.page_files", return_value={"index.html": b""}))
         if not mlflow:
-            stack.enter_context(patch("polsweep.tracking.follower.Follower.finish", return_value=None))
+            for method in ("notice", "finish"):
+                stack.enter_context(patch(f"polsweep.tracking.follower.Follower.{method}", return_value=None))
         campaign = Campaign(
             Plan(load_job(write_job(folder, changes, base))),
             folder / "out",

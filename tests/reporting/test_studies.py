@@ -139,10 +139,16 @@ def test_init_writes_the_recipe_that_won(tmp_path):
 @pytest.mark.parametrize("job", sorted(REPORTS.rglob("job.yaml")), ids=lambda job: job.parent.name)
 def test_published_runs_are_those_that_their_job_plans_today(job):
     plan, runs = Plan(load_job(job)), pd.read_parquet(job.with_name("runs.parquet")).query("stage != 'search'")
-    winner = json.loads(pd.read_parquet(job.with_name("summary.parquet"))["changes"][0])
+    summary = pd.read_parquet(job.with_name("summary.parquet")).query("protocol == 'main'")
+    changes = dict(zip(summary["arm"], map(json.loads, summary["changes"]), strict=True))
     assert set(runs["status"]) == {"finished"}
     for run in runs.to_dict("records"):
         arm = None if run["arm"] == plan.job.base_under(run["protocol"]) else run["arm"]
-        settings = plan.settings({} if run["stage"] == "control" else winner, arm, run["seed"], run["protocol"])
+        winner = {}
+        if run["stage"] != "control" and (search := plan.search_of(arm)):
+            tuned = changes[search.arm or plan.job.base_under("main")]
+            winner = {key: value for key, value in tuned.items() if key in search.space}
+        assert run["seed"] in plan.seeds[: plan.seed_limit(arm, run["protocol"])]
+        settings = plan.settings(winner, arm, run["seed"], run["protocol"])
         for key, value in flatten(settings.used()).items():
             assert is_stored_as(value, run[key]), (run["arm"], key)

@@ -23,8 +23,10 @@ def brief_files(results: Results, tables: dict[str, pd.DataFrame]) -> dict[str, 
     blocks = [f"# {markdown_text(results.manifest.name)}", _bullets(findings(results, tables))]
     if limits := cautions(results, tables):
         blocks += ["Limits:", _bullets(limits)]
+    # Two figures for each arm's search would be most of the page.
+    draws_searches = len(results.manifest.studies) == 1
     with drawing():
-        for heading, items in score_sections(Leaderboard(results), tables):
+        for heading, items in score_sections(Leaderboard(results), tables, draws_searches):
             blocks.append(f"## {heading}")
             for item in items:
                 if isinstance(item, Printed):

@@ -6,7 +6,7 @@ import pandas as pd
 
 from polsweep.reporting.analysis.leaderboard import Leaderboard
 from polsweep.reporting.figures import arms as arm_figures
-from polsweep.reporting.figures import sampling
+from polsweep.reporting.figures import costs, sampling
 from polsweep.reporting.figures import search as search_figures
 from polsweep.reporting.figures.canvas import Plot
 from polsweep.reporting.render.printed import Printed, arms, published, scenes, scores, search
@@ -14,13 +14,16 @@ from polsweep.reporting.render.printed import Printed, arms, published, scenes, 
 Item = Printed | Plot
 
 
-def score_sections(board: Leaderboard, tables: dict[str, pd.DataFrame]) -> Iterator[tuple[str, list[Item]]]:
+def score_sections(
+    board: Leaderboard, tables: dict[str, pd.DataFrame], draws_searches: bool = True
+) -> Iterator[tuple[str, list[Item]]]:
     """Yield each section's heading and its items. Empty tables and empty sections are left out."""
     results, summary = board.results, tables["summary"]
     searches: list[Item] = []
     for study in results.manifest.studies:
         searches += [search.trials(results, study, tables["trials"])]
-        searches += search_figures.search(results.manifest, study, tables)
+        if draws_searches:
+            searches += search_figures.search(results.manifest, study, tables)
     sections: dict[str, list[Item]] = {
         "Beside the paper": list(published.printed_tables(results, tables["published"])),
         "Results": [
@@ -37,6 +40,7 @@ def score_sections(board: Leaderboard, tables: dict[str, pd.DataFrame]) -> Itera
         "Leakage": [arms.leakage(tables["leakage"]), *arm_figures.by_distance(board, tables["distances"])],
         "Training": [
             scores.costs(board, summary),
+            *costs.score_by_cost(board, summary),
             *arm_figures.curves(board, tables["epochs"]),
             arms.troubles(results),
         ],
