@@ -1,23 +1,32 @@
-# CV-CPKAN and its nine baselines under one protocol on Flevoland: the same pixels, inputs, batches and schedule.
+# CV-CPKAN, its nine baselines and our two models on new fields of Flevoland: the same pixels, inputs, schedule and search.
 name: leaderboard
 data: {name: flevoland, normalize: log}
-split: {kind: mask, path: ../../jobs/splits/flevoland-blocks.png, train: 0.01, val: 0, test: 0.025}
+split: {kind: folds, folds: 3, train: 0.003, val: 0.002, test: 0.04}
 model: {name: cv-cpkan}
-# Each model keeps its own patch size and loss. None is tuned here.
-train: {epochs: 6, batch_size: 32, lr: 1e-3, weight_decay: 0.01, schedule: cosine, flips: true, patience: null}
-seeds: [0, 1, 2]
+train: {epochs: 15, batch_size: 32, schedule: cosine, flips: true, patience: null, keep: last}
+seeds: [0, 1, 2, 3, 4]
 base_name: cv-cpkan
+search:
+  space:
+    train.lr: {low: 5e-4, high: 2e-2, log: true}
+    train.weight_decay: {low: 1e-3, high: 1, log: true}
+  trials: 4
+  seed: 1843   # Its four draws spread over each model's range of rates.
+  grace_epochs: 2
+  finalists: 1
+  each_arm: true
+# Each arm states its published size, which leaves its search the rate and the decay, or for svm C and gamma.
 ablate:
   arms:
-    svm: {model.name: svm, data.filter: null}
-    haar-cnn: {model.name: haar-cnn}
-    cv-cnn-se: {model.name: cv-cnn-se}
-    sdf2net: {model.name: sdf2net}
-    vit: {model.name: vit}
-    hybrid-cvnet: {model.name: hybrid-cvnet, train.lr: 1e-4, train.max_minutes: 2}   # it blows up at 1e-3
-    cv-msatvit: {model.name: cv-msatvit}
-    vmamba: {model.name: vmamba}
-    cfat: {model.name: cfat}
-    mlp: {model.name: mlp}
-protocols:
-  random: {split.kind: random, split.path: null}
+    multiview: {model: {name: multiview, pooling: [2], convolution: [2], dropout: 0.3}, train.flips: false}
+    mlp: {model: {name: mlp, windows: [3, 7, 15], width: 64, depth: 1}}
+    svm: {model.name: svm, data: {normalize: log, filter: {kind: boxcar, window: 7}}}
+    cv-cnn-se: {model: {name: cv-cnn-se, filters: 16, head_width: 128, dropout: 0.25}}
+    cfat: {model: {name: cfat, width: 64, depth: 5, dropout: 0.1}}
+    vit: {model: {name: vit, token_size: 2, width: 64, depth: 5}}
+    cv-msatvit: {model: {name: cv-msatvit, filters: 8, depth: 4, head_width: 1024}}
+    vmamba: {model: {name: vmamba, width: 44, depth: 2, state_size: 1}}
+    sdf2net: {model: {name: sdf2net, filters: 16, head_width: 128, dropout: 0.25}}
+    haar-cnn: {model: {name: haar-cnn, width: 32, dropout: 0.4}, train.batch_size: 32}
+    hybrid-cvnet: {model: {name: hybrid-cvnet, filters: 16, depth: 4, head_width: 2048}}
+fewer_seeds: {vit: 2, cv-msatvit: 2, vmamba: 1, sdf2net: 1, haar-cnn: 1, hybrid-cvnet: 1}
