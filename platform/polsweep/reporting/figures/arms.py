@@ -1,7 +1,7 @@
 """Figures that set arms side by side: effects, accuracy against distance, and learning curves."""
 
 from collections.abc import Iterator
-from itertools import cycle, pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from polsweep.reporting.analysis.verdicts import IDENTICAL
 from polsweep.reporting.figures.canvas import COLOURS, Plot, legend, panels, plain
 from polsweep.reporting.wording import label, row_of, title
 
-_MOST_EFFECTS = 40
+_MOST_EFFECTS, _FEWEST_IN_A_PANEL = 40, 4
 _VERDICT_OFFSETS = (8, 68)  # Points to the right of the axes.
 _VERDICT_COLOURS = {"better": COLOURS[0], "worse": COLOURS[1], "equivalent": COLOURS[2]}
 
@@ -31,7 +31,7 @@ def forest(board: Leaderboard, effects: pd.DataFrame) -> Iterator[Plot]:
     shown = [row for row in known if abs(row["effect"]) >= limit][:_MOST_EFFECTS]
     # Controls often lie far off, and would squeeze the arms into a sliver of a shared axis.
     arms, controls = ([row for row in shown if (row["stage"] == "control") == wanted] for wanted in (False, True))
-    groups = [group for group in (arms, controls) if group]
+    groups = [group for group in (*_by_protocol(arms), controls) if group]
     if not groups:
         return
     sizes = [len(group) + 0.4 for group in groups]
@@ -52,10 +52,17 @@ def forest(board: Leaderboard, effects: pd.DataFrame) -> Iterator[Plot]:
     if results.margin:
         caption += " The grey band is the margin of equivalence."
     if len(groups) > 1:
-        caption += " Controls, below, have their own scale."
+        caption += " Each panel has its own scale."
     if len(shown) < len(known):
         caption += f" The {len(shown)} largest of {len(known)} are drawn."
     yield Plot("effects", caption, figure)
+
+
+def _by_protocol(rows: list[dict[Any, Any]]) -> list[list[dict[Any, Any]]]:
+    """Give each protocol a panel, if all have several arms. Intervals on folds are far wider than on a random split."""
+    protocols = dict.fromkeys(row["protocol"] for row in rows)
+    groups = [[row for row in rows if row["protocol"] == protocol] for protocol in protocols]
+    return groups if all(len(group) >= _FEWEST_IN_A_PANEL for group in groups) else [rows]
 
 
 def _draw_effect(axis: Any, place: int, row: dict[Any, Any]) -> None:
@@ -87,8 +94,9 @@ def by_distance(board: Leaderboard, distances: pd.DataFrame) -> Iterator[Plot]:
     if not protocols:
         return
     drawn = {protocol: _few(board.scored(protocol)) for protocol in protocols}
-    # An arm keeps its colour from panel to panel.
-    colours = dict(zip(dict.fromkeys(arm.name for arms in drawn.values() for arm in arms), cycle(COLOURS)))
+    # An arm keeps its look from panel to panel. Where the colours run out, the marker changes.
+    shown = dict.fromkeys(arm.name for arms in drawn.values() for arm in arms)
+    looks = dict(zip(shown, product("o^Dv<>", COLOURS), strict=False))
     figure, axes = panels(len(protocols), 2, 2.9)
     lines = {}
     names = {start: f"{start}+" for start in DISTANCE_BINS} | {0: "≤1", 2: "2"}
@@ -97,8 +105,9 @@ def by_distance(board: Leaderboard, distances: pd.DataFrame) -> Iterator[Plot]:
         for arm in drawn[protocol]:
             rows = distances[distances["run_id"].isin(arm.run_ids)]
             sums = rows.assign(total=rows["score"] * rows["units"]).groupby("distance")[["total", "units"]].sum()
-            places, style = np.searchsorted(DISTANCE_BINS, sums.index), "s--" if arm.stage == "control" else "o-"
-            (lines[arm.name],) = axis.plot(places, sums["total"] / sums["units"], style, color=colours[arm.name])
+            places, (marker, colour) = np.searchsorted(DISTANCE_BINS, sums.index), looks[arm.name]
+            style = marker + ("--" if arm.stage == "control" else "-")
+            (lines[arm.name],) = axis.plot(places, sums["total"] / sums["units"], style, color=colour)
         counts = distances[distances["protocol"] == protocol].groupby("distance")["units"].sum()
         ticks = [f"{names[start]}\n{count / counts.sum():.0%}" for start, count in counts.items()]
         is_tight = len(protocols) > 1 and len(ticks) > 7

@@ -14,6 +14,8 @@ from polsweep.reporting.wording import label, row_of
 
 _MOST_ARMS = 20
 _COSTS = {"parameters": "real parameters", "flops": "FLOPs of a forward pass", "seconds": "seconds of a run"}
+_DISC = {"boxstyle": "circle,pad=0.2", "edgecolor": "white", "linewidth": 0.5}
+_NUMBER = {"color": "white", "size": 6.5, "ha": "center", "va": "center"}
 
 
 def unbeaten(costs: np.ndarray, merits: np.ndarray) -> np.ndarray:
@@ -43,9 +45,11 @@ def score_by_cost(board: Leaderboard, summary: pd.DataFrame) -> Iterator[Plot]:
         costs, scores = some[cost].to_numpy(float), some[f"test_{metric}_mean"].to_numpy(float)
         front = unbeaten(costs, sign(metric) * scores)
         axis.step(costs[front], scores[front], where="post", color=COLOURS[0], linewidth=0.8)
-        for place, rank in enumerate(some["rank"]):
-            axis.plot(costs[place], scores[place], "o", markersize=9.5, color=COLOURS[0] if place in front else GREY)
-            axis.text(costs[place], scores[place], f"{rank:.0f}", color="white", size=6.5, ha="center", va="center")
+        axis.update_datalim(np.column_stack([costs, scores]))
+        # The better ranked are drawn last, and so lie on top.
+        for place, rank in reversed(list(enumerate(some["rank"]))):
+            disc = _DISC | {"facecolor": COLOURS[0] if place in front else GREY}
+            axis.text(costs[place], scores[place], f"{rank:.0f}", bbox=disc, **_NUMBER)
         is_log = metric == "mse" and scores.max() > 10 * scores.min() > 0
         axis.set(xlabel=_COSTS[cost], xscale="log", yscale="log" if is_log else "linear")
         axis.margins(0.08)
