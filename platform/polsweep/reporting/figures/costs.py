@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, FormatStrFormatter, LogLocator, NullFormatter
 
 from polsweep.config.objectives import sign
 from polsweep.records.manifest import MAIN
@@ -53,8 +54,10 @@ def score_by_cost(board: Leaderboard, summary: pd.DataFrame) -> Iterator[Plot]:
         is_log = metric == "mse" and scores.max() > 10 * scores.min() > 0
         axis.set(xlabel=_COSTS[cost], xscale="log", yscale="log" if is_log else "linear")
         axis.margins(0.08)
-        if costs.max() > 10 * costs.min():
-            axis.tick_params("x", which="minor", labelbottom=False)
+        if costs.max() < 30 * costs.min():
+            axis.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.xaxis.set_major_formatter(FormatStrFormatter("%g") if cost == "seconds" else EngFormatter(sep=""))
+        axis.xaxis.set_minor_formatter(NullFormatter())
     axes[0].set_ylabel(f"test {label(metric)}")
     legend(figure, [f"{board.rank(arm)}  {arm.name}" for arm in arms], [Line2D([], [], linestyle="")] * len(arms))
     caption = "Each arm's mean score against its cost, by its rank. The line joins those that no cheaper arm matches."
