@@ -117,10 +117,11 @@ def test_mlflow_while_a_campaign_is_running(tmp_path, browser, monkeypatch):
                 page = new_page(browser)
                 page.goto(address)
                 page.get_by_role("link", name="base, seed 1").wait_for()
-                running = dict.fromkeys(["job", "base", "base, seed 1"], "RUNNING")
-                assert states(page) == running | {"base, seed 0": "FINISHED"}
                 page.locator('.ag-cell[col-id*="val_oa"]').first.wait_for()
                 assert float(listed_runs(page)["base, seed 1"]["metrics.`val_oa`"]) > 0
+                # The scores are read first, since MLflow forgets a shared view's columns when the page is reloaded.
+                running = dict.fromkeys(["job", "base", "base, seed 1"], "RUNNING")
+                assert states(page) == running | {"base, seed 0": "FINISHED"}
                 may_go_on.set()
                 driver.result()
                 assert set(states(page).values()) == {"FINISHED"}
