@@ -112,6 +112,8 @@ def forward(
         for first, last in spans(channels, LANES // parts):
             for lane in loop(0, tile, LANES):
                 rows = [x + (at_most(start + lane + n, stop - 1) * channels + first) * parts for n in range(LANES)]
+                for row in rows:
+                    row.prefetch(tile * channels * parts)
                 for n, column in enumerate(interleave([row.load(0, (last - first) * parts) for row in rows])):
                     columns.store(n * tile + lane, column)
             for view in loop(0, views):
@@ -195,6 +197,10 @@ def backward(
                 group = first // LANES * views + view
                 matrix = [maps.load((group * entries + n) * LANES) for n in range(entries)]
                 for pixel in loop(0, count):
+                    # The processor does not foresee reads that are a row apart.
+                    for part in range(parts):
+                        x.prefetch(corner + (pixel + tile) * channels * parts + part * LANES)
+                        x_gradient.prefetch(corner + pixel * channels * parts + part * LANES)
                     write(values, pixel, mapped := _mapped(matrix, read(inputs, pixel)))
                     write(gates, pixel, [*map(sigmoid, mapped)])
                 for pixel in loop(0, count):
