@@ -46,6 +46,7 @@ ONE_WORKER = {name: pixel_case(name) for name, entry in MODELS.items() if "pixel
     | {"data": {"simulate": {"height": 64, "width": 64, "classes": 3}, "patch_size": 2}},
     "image": tiled_case("image"),
     "segmentation": tiled_case("segmentation"),
+    "segmentation-mlp": tiled_case("segmentation", projection="mlp"),
     "segmentation-aps": tiled_case("segmentation", sampling="aps"),
     "segmentation-real-lpf": tiled_case("segmentation", sampling="lpf", domain="real"),
     "reconstruction": tiled_case("reconstruction"),

@@ -214,8 +214,9 @@ def _name(plan: Plan, search: SearchPlan, start: RunSpec) -> str:
     settings = named_keys(job.search, exclude={"trials", "finalists", "metric", "each_arm"})
     settings["space"] = {key: dimension.model_dump(mode="json") for key, dimension in search.space.items()}
     versions = {variant.model_entry.results_version for variant in search.variants}
-    if job.resources.workers > 1:
-        versions |= {each.versions(False, True).get("distributed_lps", 0) for each in search.variants} - {0}
+    for variant in search.variants:
+        own = variant.versions(is_tested=False, is_distributed=job.resources.workers > 1)
+        versions |= {own[name] for name in ("distributed_lps", "mlp_projection") if name in own}
     code = {sources_of(name).digest for variant in search.variants for name in variant.references.values()}
     corners = [variant.untested().used() for variant in search.variants]  # Other models have other defaults.
     named = _placeless([sections, settings])

@@ -320,6 +320,8 @@ class RunSettings(Recipe):
             versions["model"] = self.model_entry.results_version
         if not self.control and is_distributed and self.model_options.uses_temperature:
             versions["distributed_lps"] = 2
+        if not self.control and "model" not in self.references and "mlp_sizes" in self.model_options.used():
+            versions["mlp_projection"] = 2
         if self.control == "wishart" and self.task == "segmentation":
             versions["tiled_control"] = 2
         if split.kind == "folds":

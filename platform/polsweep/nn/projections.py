@@ -147,6 +147,9 @@ class Mlp(Projection):
     def __init__(self, sizes: tuple[int, ...]) -> None:
         super().__init__()
         self.layers = nn.ModuleList(nn.Linear(*step) for step in pairwise([2, *sizes, 1]))
+        # Torch's own start shrinks the values fortyfold, and the first steps can then switch off every unit for good.
+        for weight in list(self.layers.parameters())[::2]:
+            nn.init.kaiming_uniform_(weight, nonlinearity="relu")
 
     def values(self, x: Tensor) -> Tensor:
         return perceptron(x, list(self.layers.parameters()))

@@ -101,6 +101,13 @@ def test_mod_relu_in_closed_form(both_paths):
         assert reference.gradients(layer(z), [z])[0].flatten()[2] == 0
 
 
+def test_a_new_mlp_projection_keeps_the_scale_of_its_inputs():
+    torch.manual_seed(0)
+    z = 2**0.5 * torch.randn(64, 4, 1, 1, dtype=torch.complex64)
+    spreads = torch.stack([Mlp((8, 16, 8))(z).detach().std() for _ in range(100)])
+    assert spreads.min() > 0.05 and 0.4 < spreads.median() < 2
+
+
 @pytest.mark.parametrize("layer", [Activation(1, normalise=False), Norm(), PolyDec(3), Mlp((4,))], ids=class_name)
 def test_a_nan_is_not_swallowed(both_paths, layer):
     assert layer(torch.full((1, 1, 2, 2), complex(math.nan, 0))).isnan().all()
