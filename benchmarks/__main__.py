@@ -29,6 +29,7 @@ SUITES = {
     "memory": "memory:growth",
     "large-scene": "memory:large_scene",
     "search": "search:search",
+    "search-kan": "search:search_kan",
     "gpu": "gpu:gpu",
 }
 
