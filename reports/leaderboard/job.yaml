@@ -29,4 +29,4 @@ ablate:
     sdf2net: {model: {name: sdf2net, filters: 16, head_width: 128, dropout: 0.25}}
     haar-cnn: {model: {name: haar-cnn, width: 32, dropout: 0.4}, train.batch_size: 32}
     hybrid-cvnet: {model: {name: hybrid-cvnet, filters: 16, depth: 4, head_width: 2048}}
-fewer_seeds: {vit: 2, cv-msatvit: 2, vmamba: 1, sdf2net: 1, haar-cnn: 1, hybrid-cvnet: 1}
+fewer_seeds: {haar-cnn: 3, hybrid-cvnet: 3}   # the two slowest
