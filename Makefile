@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
@@ -8,7 +8,7 @@ STUDIES := $(patsubst %/job.yaml,%,$(wildcard reports/*/job.yaml))
 
 install: .venv/.installed
 
-.venv/.installed: pyproject.toml constraints.txt
+.venv/.installed: pyproject.toml constraints.txt .python-version
 	$(PYTHON) -m venv .venv
 	$(PIP) --editable .
 	touch $@

@@ -13,7 +13,7 @@ spec:
       spec:
         containers:
           - name: head
-            image: &image YOUR_REGISTRY/polsweep:0.1.0   # any Python image, after: pip install ".[cluster]"
+            image: &image YOUR_REGISTRY/polsweep:0.1.0   # any Python 3.14 image, after: pip install ".[cluster]"
             env: &settings [{name: RAY_USAGE_STATS_ENABLED, value: "0"}]
             envFrom: &keys [{secretRef: {name: polsweep-s3}}]   # AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION
             resources: {limits: {cpu: "4", memory: 16Gi}}

@@ -64,8 +64,9 @@ def test_a_finished_job_trains_nothing_even_after_moving(finished, copy):
         pd.testing.assert_frame_equal(table, finished[1][name])
 
 
-@pytest.mark.parametrize("seeds", [[0, 1, 7], [7, 1, 0]])
+@pytest.mark.parametrize("seeds", [[0, 1, 2, 7], [7, 2, 1, 0]])
 def test_adding_a_seed_trains_only_that_seed(copy, seeds):
+    run_job(copy, STUDY | {"seeds": [0, 1, 2]})  # Up to the third, a seed also has a say in the choice of the base.
     tables, steps = run_job(copy, STUDY | {"seeds": seeds})
     runs = tables["runs"]
     assert set(steps) == set(runs[runs["seed"] == 7]["run_id"]) != set()

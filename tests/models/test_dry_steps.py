@@ -118,7 +118,7 @@ TRAPS = {
     "draw": (lambda model, y: y * torch.rand(()), "draws random numbers on the host"),
     "host tensor": (lambda model, y: y * torch.ones(3).to(y.device), "reads a tensor on the host"),
     "host scalar": (lambda model, y: y * torch.ones(()).to(y.device), "reads a number on the host"),
-    "list index": (lambda model, y: y[:, [2, 1, 0]], "index changes"),
+    "list index": (lambda model, y: y[:, [2, 1, 0]], "(index|lift_fresh) changes"),
     "list of numbers": (lambda model, y: y / y.new_tensor([1, 2, 3]), "(div|lift_fresh) changes"),
     "number": (lambda model, y: y * random.random(), "mul changes"),
     "rebound state": (rebinding, "add changes"),

@@ -25,14 +25,12 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from polsweep.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor, nn
-
-Builder = TypeVar("Builder", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class Traits:
     is_graph_safe: bool = False
 
 
-def declare(
+def declare[Builder: Callable[..., Any]](
     *, uses_temperature: bool = False, is_ensemble: bool = False, is_graph_safe: bool = False
 ) -> Callable[[Builder], Builder]:
     """Return a decorator for the class or function that a job names as its model, or as its loss.

@@ -10,15 +10,13 @@ from contextlib import contextmanager
 from functools import cache, wraps
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
 from polsweep.nn.distributed import without_other_workers
 from polsweep.nn.verification import effects, largest_error
-
-Formula = TypeVar("Formula", bound=Callable[..., Tensor])
 
 # For each type of device: the package that its kernels need, and the module that lists them as `KERNELS`.
 BACKENDS = {
@@ -168,7 +166,7 @@ def _allowed_to_wait(device: torch.device) -> Iterator[None]:
             torch.cuda.set_sync_debug_mode(mode)
 
 
-def operation(formula: Formula) -> Formula:
+def operation[Formula: Callable[..., Tensor]](formula: Formula) -> Formula:
     """Let a back end stand in for `formula`, whose first argument is a tensor `x`. The device of `x` picks it."""
 
     @wraps(formula)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from polsweep.campaign.execution.ray_session import ray
 
@@ -16,8 +16,6 @@ from polsweep.installation import source_digest
 # Ray gives each node this label, by which a placement group can choose or avoid it.
 NODE_ID_LABEL = "ray.io/node-id"
 _NODE_LOSSES = ray.exceptions.TaskUnschedulableError, ray.exceptions.NodeDiedError, ray.exceptions.WorkerCrashedError
-
-_Answer = TypeVar("_Answer")
 
 
 def on_node(node_id: str | None = None) -> NodeAffinitySchedulingStrategy:
@@ -34,7 +32,7 @@ def live_nodes() -> dict[str, Node]:
     }
 
 
-def ask_nodes(function: Callable[[], _Answer], node_ids: Iterable[str]) -> dict[str, _Answer]:
+def ask_nodes[Answer](function: Callable[[], Answer], node_ids: Iterable[str]) -> dict[str, Answer]:
     """Return what `function` gives in a fresh process on each node. A node that dies meanwhile is left out."""
     task: Any = ray.remote(num_cpus=0, max_calls=1)(function)
     asked = {node_id: task.options(scheduling_strategy=on_node(node_id)).remote() for node_id in node_ids}

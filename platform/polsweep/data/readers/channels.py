@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from polsweep.errors import InputError
 from polsweep.polarimetry.bases import CHANNELS
@@ -30,8 +30,6 @@ BAND_HELP = (
     "Name the bands in order with 'bands' (--bands), such as HH,HV,VH,VV or i_HH,q_HH,i_HV,q_HV or "
     "T11,T12_real,T12_imag,...; for whole matrices, give T3, C3, C2, T2, T6 or S2."
 )
-
-Holder = TypeVar("Holder")
 
 
 class Channel(NamedTuple):
@@ -109,7 +107,7 @@ def _words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", name.upper())
 
 
-def without_derived(named: list[tuple[Channel, Holder]]) -> list[tuple[Channel, Holder]]:
+def without_derived[Holder](named: list[tuple[Channel, Holder]]) -> list[tuple[Channel, Holder]]:
     """Leave out magnitudes, phases and cross products that lie beside the values they were computed from."""
     plain = {channel.element for channel, _ in named if not channel.is_polar}
     if not all(Channel(element).is_power for element in plain):

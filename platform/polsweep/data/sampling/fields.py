@@ -78,7 +78,7 @@ def renumbered(keys: np.ndarray) -> np.ndarray:
 def sizes_of(groups: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
     """Return what `np.bincount` does, which would first copy all its arguments into wider types."""
     count = int(groups.max(initial=-1)) + 1
-    sizes = np.zeros(count, np.int64 if weights is None else np.float64)
+    sizes: np.ndarray = np.zeros(count, np.int64 if weights is None else np.float64)
     for part in portions(len(groups)):
         sizes += np.bincount(groups[part], None if weights is None else weights[part], count)
     return sizes

@@ -9,12 +9,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from itertools import pairwise
-from typing import TypeVar
 
 import torch
 from torch import Tensor
-
-Result = TypeVar("Result")
 
 
 def flat(tensor: Tensor) -> Tensor:
@@ -34,7 +31,7 @@ def _pool(_process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="polsweep-kernel")
 
 
-def in_parallel(work: Callable[[int, int], Result], count: int) -> list[Result]:
+def in_parallel[Result](work: Callable[[int, int], Result], count: int) -> list[Result]:
     """Call `work(start, stop)` on even shares of `range(count)`, on as many threads as torch uses."""
     threads = max(1, min(torch.get_num_threads(), count))
     first, *others = pairwise(count * thread // threads for thread in range(threads + 1))

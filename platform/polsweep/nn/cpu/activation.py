@@ -102,11 +102,11 @@ class _Rectify(torch.autograd.Function):
             return totals
 
         totals = np.sum(in_parallel(work, len(source) // ctx.row), axis=0)
-        totals = torch.from_numpy(totals.swapaxes(1, 2).reshape(-1, x.shape[1], 7).sum(0))
+        by_channel = torch.from_numpy(totals.swapaxes(1, 2).reshape(-1, x.shape[1], 7).sum(0))
         return (
             x_gradient[: x.numel()].view(x.shape),
-            totals[:, :6].view(-1, 2, 3),
-            totals[:, 6].sum().float(),
+            by_channel[:, :6].view(-1, 2, 3),
+            by_channel[:, 6].sum().float(),
             y_gradient if ctx.needs_input_grad[3] else None,
             None,
         )

@@ -198,9 +198,9 @@ def backward(
                 matrix = [maps.load((group * entries + n) * LANES) for n in range(entries)]
                 for pixel in loop(0, count):
                     # The processor does not foresee reads that are a row apart.
-                    for part in range(parts):
-                        x.prefetch(corner + (pixel + tile) * channels * parts + part * LANES)
-                        x_gradient.prefetch(corner + pixel * channels * parts + part * LANES)
+                    for lane in range(0, parts * LANES, LANES):
+                        x.prefetch(corner + (pixel + tile) * channels * parts + lane)
+                        x_gradient.prefetch(corner + pixel * channels * parts + lane)
                     write(values, pixel, mapped := _mapped(matrix, read(inputs, pixel)))
                     write(gates, pixel, [*map(sigmoid, mapped)])
                 for pixel in loop(0, count):
