@@ -118,7 +118,9 @@ def test_its_model_refuses_a_scene_of_another_calibration(polsweep, released, na
 
 
 @pytest.mark.parametrize("name", ["search", "image", "segmentation", "reconstruction"])
-def test_its_job_trains_nothing_again(released, name):
+def test_its_job_trains_nothing_again(released, name, monkeypatch):
+    # The version of resnet has risen since, which alone would have the image job train again.
+    monkeypatch.setitem(MODELS, "resnet", dataclasses.replace(MODELS["resnet"], results_version=1))
     before = stored_table(released / name)
     tables, steps = run_again(released / name)
     assert steps == []

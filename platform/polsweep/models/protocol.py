@@ -7,6 +7,7 @@ On the model:
     effective_patch_size              sets how many patches are evaluated together; see `effective_patch_size`
     fit_inputs(batches)               is called once with the training inputs; see `fit_inputs`
     precompute(z)                     does the work that no weight changes, once for each item; see `precomputation`
+    needs_fresh_norms                 has batch norm measured anew after each epoch; see `needs_fresh_norms`
     head                              is the layer whose inputs the report draws; see `latent_layer`
 On the model, or on any layer within it:
     apply_epoch_settings(settings)    is called before each epoch; see `apply_epoch_settings`
@@ -150,6 +151,15 @@ def effective_patch_size(model: nn.Module, patch_size: int) -> int:
     It is the patch size, unless the model shrinks its patches first and has an attribute of this name.
     """
     return getattr(model, "effective_patch_size", patch_size)
+
+
+def needs_fresh_norms(model: nn.Module) -> bool:
+    """Return whether the model's own class sets this attribute. An inherited one does not count.
+
+    Training then measures the statistics of polsweep's batch norms anew after each epoch. Running means stem from older
+    weights, and some models cannot bear that.
+    """
+    return bool(vars(type(model)).get("needs_fresh_norms"))
 
 
 def latent_layer(model: nn.Module) -> nn.Module | None:

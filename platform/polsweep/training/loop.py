@@ -22,6 +22,7 @@ from polsweep.training import probes, self_training, workers
 from polsweep.training.costs import flops, inference_milliseconds
 from polsweep.training.experience import add_experience
 from polsweep.training.graphs import Graphs, places_of
+from polsweep.training.norms import remeasure_norms
 from polsweep.training.optimizer import load_state, stored_state
 from polsweep.training.schedules import epoch_settings
 from polsweep.training.spec import RunSpec
@@ -221,6 +222,8 @@ class Run:
                 break
             yield
         logged |= protocol.epoch_statistics(self.model)
+        if protocol.needs_fresh_norms(self.model):
+            remeasure_norms(task, order)
         logged["train_loss"] = float(workers.total(step.loss_sum) / task.training_set.count(order[:seen]))
         return logged, seen == len(order)
 

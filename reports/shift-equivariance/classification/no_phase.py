@@ -6,6 +6,8 @@ import polsweep
 
 
 class ResNet(nn.Module):
+    needs_fresh_norms = True
+
     def __init__(self, in_channels: int, num_classes: int, width: int, depth: int, sampling: str, domain: str) -> None:
         super().__init__()
         options = {"width": width, "depth": depth, "sampling": sampling, "domain": domain}

@@ -142,6 +142,9 @@ class ClassifierHead(nn.Module):
 class ResNet(nn.Module):
     """Maps images to real (N, classes) logits."""
 
+    # The head whitens pooled values, which vary little, and so blows up any lag in the statistics before it.
+    needs_fresh_norms = True
+
     def __init__(self, inputs: Inputs, options: PolyphaseOptions) -> None:
         super().__init__()
         self.encoder = Encoder(inputs, options)

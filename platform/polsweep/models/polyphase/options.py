@@ -100,7 +100,7 @@ ENTRIES = {
         PolyphaseOptions,
         "polsweep.models.polyphase.networks:ResNet",
         tasks=("image", "pixel"),
-        results_version=1,
+        results_version=2,
         space="polyphase",
     ),
     "unet": ModelEntry(
