@@ -55,7 +55,7 @@ def _compare(bench: Bench, changes: dict[str, Any]) -> None:
         random = _timeline(bench, f"random-{seed}", job, trials=_TRIALS, seed=seed, sampler="random", prune=False)
         whole, best = random[-1][0], max(score for _, score in random)
         # Enough trials for well over a quarter of that time.
-        ours = _timeline(bench, f"default-{seed}", job, trials=50, seed=seed)
+        ours = _timeline(bench, f"default-{seed}", job, trials=70, seed=seed)
         reached = next((seconds for seconds, score in ours if score >= best), math.inf)
         in_time = max(score for seconds, score in ours if seconds <= whole / 4)
         shares.append(reached / whole)
