@@ -22,3 +22,4 @@ ablate:
     weighted-focal: {train.loss: focal, train.class_weights: balanced}
     aps-no-phase: {model: {name: 'no_phase.py:ResNet', width: 4, depth: 3, sampling: aps, domain: complex}}
     aps-real-no-phase: {model: {name: 'no_phase.py:ResNet', width: 4, depth: 3, sampling: aps, domain: real}}
+fewer_seeds: {weighted-focal: 2}
