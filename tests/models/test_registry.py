@@ -114,6 +114,7 @@ def test_flops_are_counted_without_data(name):
     assert flops(teach(name, build(name), patches, labels, steps=0), patches) > 0
 
 
+@pytest.mark.slow
 def test_learns_a_scene_on_two_workers(name, tmp_path, two_workers):
     task = task_of(name)
     changes = {"task": task, "model": {"name": name, **SMALL.get(name, {})}, "train.epochs": 4}

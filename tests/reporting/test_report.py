@@ -262,6 +262,7 @@ def test_mlflow_follows_a_moved_folder_and_drops_and_restores_arms(study, tmp_pa
     assert b"<h1>" in original.read_bytes()
 
 
+@pytest.mark.slow
 def test_the_printed_address_opens_the_arms_and_they_can_be_compared(study, served, browser):
     page, effects = new_page(browser), study[1]["effects"].query("protocol == 'main'").set_index("arm")
     page.goto(served[1])
@@ -284,6 +285,7 @@ def test_the_printed_address_opens_the_arms_and_they_can_be_compared(study, serv
     page.locator(".parcoords .y-axis", has_text="train.lr").first.wait_for(state="attached")
 
 
+@pytest.mark.slow
 def test_mlflow_shows_the_renewed_report_without_dead_links(served, browser, polsweep, monkeypatch):
     campaign, address = served
     renewed = {"index.html": (campaign / "report/index.html").read_bytes().replace(b"<h1>", b"<h1>Renewed ")}

@@ -46,8 +46,17 @@ def test_two_workers_equal_one(tmp_path, two_workers, changes, base):
         assert shared.result.metrics[f"{part}_loss"] == pytest.approx(alone.result.metrics[f"{part}_loss"], rel=2e-3)
 
 
-@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: "-".join(variant.values()))
-@pytest.mark.parametrize("task", ["image", "segmentation", "reconstruction"])
+# The quick tests take each variant once, and the tasks in turn.
+ROWS = [
+    pytest.param(
+        task, variant, id="-".join([task, *variant.values()]), marks=() if row % 3 == column else pytest.mark.slow
+    )
+    for column, task in enumerate(["image", "segmentation", "reconstruction"])
+    for row, variant in enumerate(VARIANTS)
+]
+
+
+@pytest.mark.parametrize(("task", "variant"), ROWS)
 def test_every_row_of_the_papers_tables_learns_and_reloads(tmp_path, two_workers, task, variant):
     changes = {"task": task, "model": TILES["model"] | variant, "train.epochs": 4, "train.batch_size": 8}
     if task == "image":

@@ -62,6 +62,7 @@ def checked(folder, changes, base=TINY):
     return Campaign(Plan(load_job(write_job(folder, changes, base))), folder / "out")
 
 
+@pytest.mark.slow
 def test_the_manuals_example_runs(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs/extending.md").read_text()
     files = dict(re.findall(r"`(\w+\.\w+)`[^\n]*:\n\n```\w+\n(.*?)```", page, re.DOTALL))

@@ -86,6 +86,7 @@ def test_the_object_store_keeps_to_a_slurm_allocation():
     assert resources["memory"] + resources["object_store_memory"] <= SLURM_MIB * 2**20
 
 
+@pytest.mark.slow
 def test_runs_with_a_fraction_of_a_gpu_get_a_card_each_while_there_are_enough(tmp_path, logical_gpus):
     (tmp_path / "loss.py").write_text(RECORDING_LOSS.format(folder=str(tmp_path)))
     changes = {"seeds": [0, 1], "resources.gpus": 0.5, "train.loss": "loss.py:loss"}

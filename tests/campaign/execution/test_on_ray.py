@@ -114,6 +114,7 @@ def test_a_ddp_campaign_stays_on_this_machine_and_equals_one_worker(tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_campaign_outlives_a_dead_worker_a_lack_of_memory_and_a_stop(tmp_path, stop):
     (tmp_path / "loss.py").write_text(MISHAPS)
     arms = {"greedy": {"train.loss": "loss.py:greedy"}, "endless": {"train.epochs": 10_000}}

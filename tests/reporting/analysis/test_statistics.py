@@ -47,7 +47,7 @@ def margins(found):
 
 
 @pytest.mark.parametrize("campaigns", CAMPAIGNS)
-@pytest.mark.parametrize("arms", [1, 6])
+@pytest.mark.parametrize("arms", [1, pytest.param(6, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("design", DESIGNS, ids=str)
 def test_few_campaigns_have_an_interval_that_misses_the_truth(design, arms, campaigns):
     generator, rates = np.random.default_rng(0), {}
