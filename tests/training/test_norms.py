@@ -38,6 +38,14 @@ def test_measuring_changes_neither_the_training_nor_the_momentum(tmp_path, monke
     assert not torch.allclose(*(run.model.head.activation.norm.running_mean for run in (fresh, lagging)))
 
 
+def test_two_items_leave_no_covariance_singular(tmp_path):
+    run = start_run(tmp_path, RESNET | {"data.simulate.classes": 2, "split.train": 1e-5})
+    assert len(run.task.train_items) == 2
+    assert run.finish().status == "finished"
+    variances = torch.linalg.eigvalsh(run.model.head.activation.norm.running_covariance)
+    assert (variances[:, 0] > 1e-3 * variances[:, 1]).all()
+
+
 def test_two_workers_measure_what_one_does(tmp_path, two_workers):
     changes = RESNET | {"model.sampling": "aps", "train.lr": 1e-9, "train.batch_size": 7}
     alone, shared = start_run(tmp_path / "one", changes), two_workers(tmp_path / "two", changes)
