@@ -13,6 +13,7 @@ from polsweep.campaign import estimate, timing
 from polsweep.campaign.runner import Campaign
 from polsweep.job.loading import load_job
 from polsweep.job.plan import Plan
+from polsweep.training.experience import experience_bytes
 
 FOLDS = {"split": {"folds": 2, "train": 0.01, "val": 0.01, "test": 0.02}, "seeds": [0, 1], "train.epochs": 2}
 SEARCH = {"space": {"train.lr": {"low": 1e-3, "high": 0.1}}, "trials": 3, "finalists": 2, "prune": False}
@@ -97,7 +98,8 @@ def test_a_runs_time_and_model_are_estimated_within_a_factor_of_two(tmp_path, mo
         while not worker.advance(group).ended:
             group = []
     assert 0.5 < found.seconds["base"] / 2 / (time.process_time() - began) < 2
-    assert found.model_bytes == pytest.approx(spec.folder.model_file.stat().st_size, rel=0.1)
+    added = experience_bytes(spec) if spec.data.classes else 0
+    assert found.model_bytes + added == pytest.approx(spec.folder.model_file.stat().st_size, rel=0.1)
 
 
 def test_real_steps_give_an_estimate_and_write_nothing(tmp_path):

@@ -22,6 +22,7 @@ from polsweep.job.space import Dimension
 from polsweep.records.manifest import BASE, MAIN, arm_title
 from polsweep.support.memory import memory_limit
 from polsweep.support.phrases import byte_size, counted, duration
+from polsweep.training.experience import experience_bytes
 from polsweep.training.spec import RunSpec, layout_of
 from polsweep.training.workers import prepare_process
 
@@ -164,8 +165,10 @@ class Estimator:
 
 
 def _prediction_bytes(spec: RunSpec) -> float:
-    """Return the size of a run's compressed test predictions."""
-    return 1.7 * len(layout_of(spec.settings, spec.data).units(spec.split.test)) if spec.data.classes else 0
+    """Return the size of a classifier's compressed test predictions, and of the experience that is stored with it."""
+    if not spec.data.classes:
+        return 0
+    return 1.7 * len(layout_of(spec.settings, spec.data).units(spec.split.test)) + experience_bytes(spec)
 
 
 def _sample_points(search: SearchPlan) -> list[Changes]:

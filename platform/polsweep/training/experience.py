@@ -39,6 +39,19 @@ def add_experience(spec: RunSpec, task: Task) -> None:
         task.save(spec.folder.model_file)
 
 
+def experience_bytes(spec: RunSpec) -> int:
+    """Return about how much its experience adds to the file of a tested classifier."""
+    classes, layout = len(spec.data.classes), layout_of(spec.settings, spec.data)
+    trained, tested = (len(layout.units(items)) for items in (spec.split.train, spec.split.test))
+    size = min(tested, _HELD_OUT_UNITS) * (16 + 4 * classes) + 8 * len(spec.split.train)
+    if isinstance(spec.data, LabelledScene):
+        examples = min(trained, max(_EXAMPLES, _EXAMPLES_OF_A_CLASS * classes))
+        # Single-look samples are kept as T3.
+        matrix = 8 * (6 if len(spec.data.channels) == 4 and spec.data.basis == "S2" else len(spec.data.channels))
+        size += examples * (matrix + 8) + min(tested, _EXAMPLES) * matrix
+    return size
+
+
 def held_out_pixels(spec: RunSpec, units: np.ndarray, predict: Callable[[np.ndarray], Tensor]) -> HeldOut:
     """Return what `predict` gives for a sample of a scene's test `units`."""
     sample = units[shared_sample(units)]

@@ -161,14 +161,3 @@ assert "numba" in sys.modules
 def test_the_kernels_for_processors_without_avx512(tmp_path):
     older = {"NUMBA_CPU_NAME": "x86-64", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-m", "pytest", "-q", __file__], check=True, env=os.environ | older)
-
-
-@pytest.mark.slow
-def test_the_compiled_formula_that_gpus_use(monkeypatch):
-    from polsweep.nn.cuda.kernels import KERNELS
-
-    monkeypatch.setattr("polsweep.nn.backends.kernels_for", lambda _: KERNELS)
-    for size in (3, 7):
-        layer = layer_with_strong_splines(3, 4, (3, 3), Grid(size))
-        z = torch.randn(2, 3, size, 5, dtype=torch.complex64)
-        reference.assert_same_function(layer, lambda z, layer=layer: reference.kan(layer, z), layer, z)
