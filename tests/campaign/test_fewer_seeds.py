@@ -37,6 +37,7 @@ def test_arms_take_the_first_seeds_and_are_paired_on_those(tmp_path):
     assert not any("Fewer seeds" in each for each in cautions(Results.read(tmp_path / "out"), more))
 
 
+@pytest.mark.slow
 def test_a_search_is_confirmed_alike_however_few_seeds_its_arm_has(tmp_path):
     search = {"space": {"train.lr": [0.01, 0.02]}, "finalists": 2, "each_arm": True}
     job = JOB | {"search": search, "protocols": None, "fewer_seeds": {"slow": 1}}

@@ -14,6 +14,7 @@ from polsweep.job.plan import Plan
 from polsweep.records.results import Results, side_by_side
 from polsweep.reporting.analysis.tables import build_tables
 from polsweep.reporting.render.conclusion import findings
+from tiers import one_in
 
 FOLDS = {"split": {"folds": 3, "train": 0.03}, "seeds": [0, 1], "train.epochs": 2}
 RATES = {"train.lr": {"low": 1e-3, "high": 0.1, "log": True}}
@@ -79,6 +80,7 @@ def test_both_verdicts_pairs_and_tied_groups_agree(plain):
     assert re.search(r"Worse than the base on this scene and on new ground: [^:]*idle", said(folder, tables))
 
 
+@pytest.mark.slow
 def test_other_protocols_and_controls_widen_no_arms_interval(tmp_path):
     job = FOLDS | {"ablate.arms": {"idle": ARMS["idle"]}}
     alone, among = (
@@ -87,6 +89,7 @@ def test_other_protocols_and_controls_widen_no_arms_interval(tmp_path):
     pd.testing.assert_frame_equal(alone, among[: len(alone)])
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_on_folds_ends_as_an_undisturbed_one_and_tests_no_validation_field(tmp_path):
     job = FOLDS | {"search": {"space": RATES, "trials": 5, "finalists": 2}}
     whole, _ = run_job(tmp_path / "whole", job)
@@ -114,7 +117,7 @@ def test_runs_that_advance_together_end_as_they_do_alone(tmp_path):
     pd.testing.assert_frame_equal(without_time(together["runs"]), without_time(alone["runs"]))
 
 
-@pytest.mark.parametrize("task", ["image", "segmentation", "reconstruction"])
+@pytest.mark.parametrize("task", one_in(2, ["image", "reconstruction", "segmentation"]))
 def test_every_task_runs_on_folds(tmp_path, task):
     changes = {"task": task, "split": {"folds": 3}, "train.epochs": 1, "model": {"width": 2, "depth": 1}}
     if task == "image":
@@ -163,6 +166,7 @@ def test_a_combined_report_says_that_tuning_was_unequal(tmp_path):
 
 
 @pytest.mark.parametrize(("precision", "seeds"), [(90, 3), (1e-3, 4)])
+@pytest.mark.slow
 def test_seeds_are_added_until_the_precision_or_the_cap(tmp_path, precision, seeds):
     job = FOLDS | {
         "split.folds": 2,

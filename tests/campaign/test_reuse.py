@@ -16,11 +16,14 @@ from polsweep.installation import source_digest
 from polsweep.records.results import Results
 from polsweep.reporting.analysis.tables import build_tables
 from polsweep.reporting.render.cautions import cautions
+from tiers import one_in
 
 SEARCH = {"search": {"space": {"model.width": [3, 4, 5]}, "trials": 3, "finalists": 3, "prune": False}}
 
 
-@pytest.mark.parametrize("changes", [{}, SEARCH, {"split.kind": "random"}], ids=["blocks", "search", "random"])
+@pytest.mark.parametrize(
+    "changes", one_in(2, [{}, SEARCH, {"split.kind": "random"}]), ids=["blocks", "search", "random"]
+)
 def test_another_test_sample_is_scored_without_training(tmp_path, changes):
     run_job(tmp_path / "reused", changes)
     reused, steps = run_job(tmp_path / "reused", changes | {"split.test": None})
@@ -48,6 +51,7 @@ def test_another_validation_sample_trains_again_only_if_it_steers(tmp_path, keep
     )
 
 
+@pytest.mark.slow
 def test_the_base_does_not_depend_on_earlier_commands(tmp_path):
     def base(folder, seeds):
         runs = run_job(tmp_path / folder, SEARCH | {"seeds": seeds})[0]["runs"]

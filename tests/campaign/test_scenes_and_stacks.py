@@ -1,5 +1,7 @@
 """Whole campaigns on stacks and on several scenes."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -14,6 +16,7 @@ from polsweep.inference.prediction import predict_array
 from polsweep.models.registry import MODELS
 from polsweep.records.results import Results
 from polsweep.training.controls import nearest_label, wishart
+from tiers import one_in
 
 MLP = {"model": {"name": "mlp", "windows": [3]}, "train": {"epochs": 8, "lr": 0.02, "batch_size": 64}}
 SHAPES = {"<east>": (40, 64), "north": (24, 33), "west": (57, 40)}
@@ -35,8 +38,7 @@ def test_one_job_says_which_dates_matter(site, tmp_path):
     assert tables["scenes"].empty
 
 
-@pytest.mark.parametrize("data", ["stack", "one intensity"])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(("name", "data"), one_in(3, product(MODELS, ["stack", "one intensity"])))
 def test_every_model_trains_on_stacks_and_intensities_and_maps_them(site, tmp_path, name, data):
     task = next(task for task in ("pixel", "segmentation", "reconstruction", "image") if task in MODELS[name].tasks)
     if task == "image":
@@ -97,7 +99,9 @@ def test_position_says_nothing_of_a_scene_without_training_pixels(tmp_path):
     assert set(nearest_label(scene, train, pixels[scenes > 0])) == {1}
 
 
-@pytest.mark.parametrize("split", [{"by": "scene", "folds": 5}, {"kind": "random"}], ids=["by scene", "random"])
+@pytest.mark.parametrize(
+    "split", one_in(2, [{"by": "scene", "folds": 5}, {"kind": "random"}]), ids=["by scene", "random"]
+)
 def test_the_report_scores_each_scene(tmp_path, split):
     entries = sites.scenes(tmp_path, SHAPES)
     job = MLP | {"data": {"scenes": entries, "patch_size": 3}, "split": split | {"train": 0.05}, "seeds": [0, 1]}

@@ -6,6 +6,7 @@ from filelock import FileLock
 
 from campaigns import TILES, assert_mlflow_agrees, run_job, without_time
 from polsweep.errors import InputError
+from tiers import one_in
 
 SPACE = {
     "train.lr": {"low": 1e-4, "high": 1e-1, "log": True},
@@ -64,7 +65,7 @@ def test_a_finished_job_trains_nothing_even_after_moving(finished, copy):
         pd.testing.assert_frame_equal(table, finished[1][name])
 
 
-@pytest.mark.parametrize("seeds", [[0, 1, 2, 7], [7, 2, 1, 0]])
+@pytest.mark.parametrize("seeds", one_in(2, [[7, 2, 1, 0], [0, 1, 2, 7]]))
 def test_adding_a_seed_trains_only_that_seed(copy, seeds):
     run_job(copy, STUDY | {"seeds": [0, 1, 2]})  # Up to the third, a seed also has a say in the choice of the base.
     tables, steps = run_job(copy, STUDY | {"seeds": seeds})
@@ -118,6 +119,7 @@ def test_divergence_is_a_row_and_gets_no_verdict(tmp_path):
     assert tables["effects"].set_index("arm").at["wild", "verdict"] == "no verdict"
 
 
+@pytest.mark.slow
 def test_any_validation_metric_and_cost_can_be_an_objective(tmp_path):
     search = {"space": {"model.width": [2, 4, 6]}, "metric": ["val_cameron_oa", "parameters"], "finalists": 1}
     tables, _ = run_job(tmp_path, {"task": "reconstruction", "search": search}, TILES)
@@ -168,6 +170,7 @@ def test_a_demoted_finalist_shows_no_test_score_anywhere(tmp_path):
         assert_mlflow_agrees(tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_arms_that_are_scored_differently_get_no_verdict(tmp_path):
     arms = {"range": {"data.amplitude_range": [0.01, 1e30]}, "tiles": {"data.patch_size": 8}, "seed": {"split.seed": 1}}
     tables, _ = run_job(

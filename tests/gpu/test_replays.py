@@ -11,9 +11,9 @@ from polsweep.inference.checkpoint import load_predictor
 from polsweep.training import streams
 from polsweep.training.loop import Run
 
-QUICK = ("cv-cpkan", "multiview", "unet", "clipped-and-flipped")
+QUICK = ("cv-cpkan", "multiview")
 # Torch sums some gradients of the baselines in an order that varies, so only these must repeat exactly on a card.
-EXACT = (*QUICK, "unet-aps", "autoencoder", "image", "self-trained", "full-float32")
+EXACT = (*QUICK, "unet", "clipped-and-flipped", "unet-aps", "autoencoder", "image", "self-trained", "full-float32")
 USERS_CODE = """
 import torch
 

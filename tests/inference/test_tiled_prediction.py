@@ -9,6 +9,7 @@ from polsweep.data.scene import Scene
 from polsweep.errors import InputError
 from polsweep.inference.adaptation import Corrections
 from polsweep.inference.prediction import predict_array, predict_map
+from tiers import one_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 
@@ -32,7 +33,7 @@ def test_blending_an_identity_gives_back_a_scene_of_any_size(tmp_path, shape):
     np.testing.assert_allclose(again.read(), values, rtol=1e-4)
 
 
-@pytest.mark.parametrize("task", ["segmentation", "reconstruction"])
+@pytest.mark.parametrize("task", one_in(2, ["segmentation", "reconstruction"]))
 def test_windows_leave_no_seams(tmp_path, monkeypatch, task):
     run = start_run(tmp_path, {"task": task, "train.epochs": 8}, TILES)
     run.finish()

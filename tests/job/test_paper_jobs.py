@@ -78,6 +78,7 @@ def test_scale_shrinks_every_part_of_the_work(tmp_path):
         assert 0 <= len(part) - 0.1 * len(getattr(whole, name)) < 3
 
 
+@pytest.mark.slow
 def test_a_report_sets_published_figures_beside_ours_and_flags_what_differs(tmp_path):
     write_job(
         tmp_path / "paper", {"published": PUBLISHED, "protocols": {"half": {"split.train": 0.01}}, "seeds": [0, 1]}

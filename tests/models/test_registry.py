@@ -91,6 +91,7 @@ def test_no_two_gradients_share_memory(name):
     assert len(set(places)) == len(places)
 
 
+@pytest.mark.slow
 def test_learns_a_small_set(name):
     model, (patches, labels) = build(name), small_set()
     before = loss_of(name, model.eval()(patches), patches, labels)

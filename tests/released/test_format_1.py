@@ -21,6 +21,7 @@ from polsweep.models.registry import MODELS
 from polsweep.records.results import Results
 from polsweep.reporting.analysis.tables import build_tables
 from polsweep.reporting.render.cautions import cautions
+from tiers import one_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 FINISHED = ["search", "subsampled", "image", "segmentation", "reconstruction"]
@@ -61,7 +62,7 @@ def test_its_tables_hold_what_they_held(polsweep, released, name):
     assert all(run_id in listing for run_id in tables["runs"]["run_id"])
 
 
-@pytest.mark.parametrize("name", ["search", "reconstruction"])
+@pytest.mark.parametrize("name", one_in(2, ["search", "reconstruction"]))
 def test_its_report_is_drawn(polsweep, released, name):
     polsweep("report", released / name / "out")
     assert (released / name / "out/report/index.html").read_text().count("<img") >= 3

@@ -82,6 +82,7 @@ def test_verdicts(study):
     assert {"worse", "not resolved"} <= set(judged["verdict"])
 
 
+@pytest.mark.slow
 def test_one_seed_gives_no_verdict_and_a_missing_class_is_named(tmp_path):
     from PIL import Image
 
@@ -252,6 +253,7 @@ def test_mlflow_agrees_and_its_own_api_predicts(study):
         assert np.array_equal(classes.ravel()[tested["units"]], tested["predicted"] + 1)
 
 
+@pytest.mark.slow
 def test_mlflow_follows_a_moved_folder_and_drops_and_restores_arms(study, tmp_path):
     moved = shutil.copytree(study[0].parent, tmp_path / "moved")
     for changes in (JOB | {"ablate.arms": {}}, JOB):
@@ -308,6 +310,7 @@ def test_mlflow_shows_the_renewed_report_without_dead_links(served, browser, pol
     page.get_by_text(re.compile("(val|test)_oa")).first.wait_for(state="attached")
 
 
+@pytest.mark.slow
 def test_a_server_is_caught_up(served, tmp_path):
     server = served[1].partition("/#")[0]
     run_job(tmp_path, {"name": "remote"})
@@ -339,6 +342,7 @@ def test_a_rebuild_needs_only_run_folders_and_keeps_a_users_files(study, tmp_pat
         write_report(Results.read(campaign), campaign)
 
 
+@pytest.mark.slow
 def test_campaigns_are_compared_on_shared_seeds(tmp_path):
     for name, lr in (("good", 0.02), ("bad", 1e-9)):
         run_job(tmp_path / name, {"name": name, "seeds": [0, 1, 2], "train.lr": lr})
@@ -350,6 +354,7 @@ def test_campaigns_are_compared_on_shared_seeds(tmp_path):
     assert "good vs bad" in text and f"polsweep predict {tmp_path / 'bad/out'} " in text and "--arm base" in text
 
 
+@pytest.mark.slow
 def test_reconstruction_figures(tmp_path):
     run_job(tmp_path, {"task": "reconstruction"}, TILES, page=True)
     figures = {file.stem for file in (tmp_path / "out/report/figures").glob("*.pdf")}

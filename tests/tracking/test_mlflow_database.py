@@ -66,6 +66,7 @@ def test_an_interrupted_creation_leaves_no_database(database, tmp_path):
     assert list(database.parent.glob("*mlflow*")) == []
 
 
+@pytest.mark.slow
 def test_a_damaged_database_is_kept_beside_the_new_one(database, tmp_path):
     assert_mlflow_agrees(database.parent)  # This process now has connections to the old file.
     half, earlier = database.read_bytes()[: database.stat().st_size // 2], database.with_name("mlflow-broken-1.db")

@@ -39,6 +39,7 @@ def test_nearest_label_is_one_nearest_neighbour_on_coordinates(tmp_path, task):
         ("wishart", "mask", 0.01, 80.3, 1.5),
     ],
 )
+@pytest.mark.slow
 def test_flevoland_controls(real_data, tmp_path, control, kind, share, expected, within):
     split = {"kind": kind, "train": share, "path": real_data / "flevoland/blocks.png" if kind == "mask" else None}
     factory = SpecFactory(tmp_path)

@@ -1,11 +1,14 @@
 """The loop under real DDP, in two processes that all tests share. Ray Train's part is tested with the command."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
 
 from campaigns import TILES, TINY, start_run, write_patches
 from polsweep.inference.checkpoint import load_predictor
+from tiers import one_in
 
 VARIANTS = [
     *({"sampling": "lps", "projection": name} for name in ("polydec", "mlp", "norm", "msoftmax", "psoftmax")),
@@ -46,17 +49,11 @@ def test_two_workers_equal_one(tmp_path, two_workers, changes, base):
         assert shared.result.metrics[f"{part}_loss"] == pytest.approx(alone.result.metrics[f"{part}_loss"], rel=2e-3)
 
 
-# The quick tests take each variant once, and the tasks in turn.
-ROWS = [
-    pytest.param(
-        task, variant, id="-".join([task, *variant.values()]), marks=() if row % 3 == column else pytest.mark.slow
-    )
-    for column, task in enumerate(["image", "segmentation", "reconstruction"])
-    for row, variant in enumerate(VARIANTS)
-]
+# The quick tests take three variants, each with another task.
+ROWS = one_in(len(VARIANTS) + 1, product(["image", "segmentation", "reconstruction"], VARIANTS))
 
 
-@pytest.mark.parametrize(("task", "variant"), ROWS)
+@pytest.mark.parametrize(("task", "variant"), ROWS, ids=str)
 def test_every_row_of_the_papers_tables_learns_and_reloads(tmp_path, two_workers, task, variant):
     changes = {"task": task, "model": TILES["model"] | variant, "train.epochs": 4, "train.batch_size": 8}
     if task == "image":

@@ -130,6 +130,7 @@ def test_patience_stops_that_many_epochs_after_the_best(tmp_path, val, watched):
 
 
 @pytest.mark.parametrize("name", [name for name, entry in MODELS.items() if not entry.is_fitted])
+@pytest.mark.slow
 def test_mixed_precision_gives_nearly_the_same_loss(tmp_path, name):
     task = next(task for task in MODELS[name].tasks if task != "image")
     changes = {"task": task, "data.patch_size": 8, "split.scale": 0.03, "train.epochs": 1}

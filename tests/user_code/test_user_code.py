@@ -19,6 +19,7 @@ from polsweep.job.loading import load_job, rewritten
 from polsweep.job.plan import Plan
 from polsweep.user_code import loading
 from polsweep.user_code.options import call
+from tiers import one_in
 
 MINE = {"model": {"name": "net.py:Net"}}
 LOSSES = """
@@ -157,7 +158,9 @@ def test_a_loss_of_the_users_equals_ours(home):
     np.testing.assert_allclose(losses[list(arms)], losses["base"] * np.array([1, 1, 2]), rtol=1e-4)
 
 
-@pytest.mark.parametrize(("task", "target"), [("image", "class"), ("segmentation", "mask"), ("reconstruction", "")])
+@pytest.mark.parametrize(
+    ("task", "target"), one_in(3, [("image", "class"), ("segmentation", "mask"), ("reconstruction", "")])
+)
 def test_a_dataset_serves_each_task(home, task, target):
     data = {"dataset": "tiles.py:Tiles", "options": {"target": target}, "patch_size": 8}
     job = {

@@ -122,6 +122,7 @@ def test_a_run_that_was_sent_to_the_card_of_a_node_just_lost_goes_elsewhere(tmp_
     assert gpus_of_runs(tmp_path, {"resources.gpus": 0.5}) in ([["0"]], [["1"]], [["2"]])
 
 
+@pytest.mark.slow
 def test_shared_cards_are_filled_evenly_and_another_jobs_card_is_left_alone():
     from polsweep.campaign.execution import shared_gpus
 
@@ -154,6 +155,7 @@ def test_a_fraction_that_the_job_sets_takes_no_more_of_a_cluster(tmp_path, logic
             assert (capacity.placement.gpus, capacity.shared_gpus is not None) == (0.5, holds_cards)
 
 
+@pytest.mark.slow
 def test_cards_with_too_old_a_driver_leave_the_runs_to_the_cpus(tmp_path, monkeypatch):
     (tmp_path / "torch.py").write_text(OLD_DRIVER)
     remote, old_node = ray.remote, {"env_vars": {"PYTHONPATH": str(tmp_path)}}

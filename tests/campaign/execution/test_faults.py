@@ -15,6 +15,7 @@ from polsweep.campaign.execution.faults import Fault
 from polsweep.data.scene import Scene
 from polsweep.errors import InputError, without_credentials
 from polsweep.job.loading import load_job
+from tiers import one_in
 
 LONG = {"train.epochs": 6}
 
@@ -25,7 +26,7 @@ def flip_a_bit(file):
     file.write_bytes(content)
 
 
-@pytest.mark.parametrize("damage", [flip_a_bit, lambda file: file.write_bytes(file.read_bytes()[:999])])
+@pytest.mark.parametrize("damage", one_in(2, [flip_a_bit, lambda file: file.write_bytes(file.read_bytes()[:999])]))
 @pytest.mark.parametrize(("steps", "name"), [(3, "resume-odd.pt"), (4, "resume-even.pt"), (6, "model.pt")])
 def test_a_damaged_checkpoint_costs_one_epoch(tmp_path, damage, steps, name):
     whole, run = start_run(tmp_path / "whole", LONG).finish(), start_run(tmp_path, LONG)

@@ -14,6 +14,7 @@ from polsweep.data.sampling.layouts import PixelLayout, TileLayout
 from polsweep.data.sampling.splits import SplitSettings
 from polsweep.data.source import SceneSource
 from polsweep.errors import InputError
+from tiers import one_in
 
 
 def patchwork(seed, side=90, classes=4):
@@ -133,7 +134,7 @@ def test_too_few_labels_are_refused():
 
 
 @pytest.mark.parametrize("validates", [False, True])
-@pytest.mark.parametrize("name", ["flevoland", "san-francisco", "smapvex16"])
+@pytest.mark.parametrize("name", one_in(3, ["flevoland", "san-francisco", "smapvex16"]))
 def test_real_scenes_train_and_test_every_class(real_data, name, validates):
     source = {"name": name}
     if name == "smapvex16":

@@ -8,6 +8,7 @@ from polsweep import create_model
 from polsweep.errors import InputError
 from polsweep.models.counting import real_parameters
 from polsweep.nn.parts import to_parts
+from tiers import one_in
 
 TABLE_5 = [
     {"layer": "conv", "domain": "real", "block": "plain"},
@@ -58,7 +59,7 @@ def test_variants_match_the_equations(both_paths, options):
     check(**options)
 
 
-@pytest.mark.parametrize(("grid_size", "kernel_size"), list(product(range(3, 11), (1, 3, 5))))
+@pytest.mark.parametrize(("grid_size", "kernel_size"), one_in(4, product(range(3, 11), (1, 3, 5))))
 def test_every_searchable_shape_matches_the_equations(grid_size, kernel_size):
     check(grid_size=grid_size, kernel_size=kernel_size)
 

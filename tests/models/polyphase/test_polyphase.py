@@ -2,7 +2,7 @@ import json
 import subprocess
 import sys
 from contextlib import nullcontext
-from itertools import cycle
+from itertools import cycle, product
 
 import pytest
 import torch
@@ -15,6 +15,7 @@ from polsweep.models.polyphase.options import AutoencoderOptions, PolyphaseOptio
 from polsweep.models.registry import MODELS
 from polsweep.nn.backends import formulas_only
 from polsweep.nn.polyphase import set_temperature
+from tiers import one_in
 
 NETWORKS = ["resnet", "unet", "autoencoder"]
 VARIANTS = [
@@ -68,8 +69,7 @@ def test_real_twins_have_the_same_widths_or_the_same_size(name, width, tolerance
     assert paper_parameters(matched) == real_parameters(matched)
 
 
-@every_network
-@every_variant
+@pytest.mark.parametrize(("name", "options"), one_in(3, product(NETWORKS, VARIANTS)), ids=str)
 def test_outputs_and_gradients_match_the_reference(name, options):
     sizes = {"width": 4, "depth": 2}
     model, used = build(name, **sizes, **options), MODELS[name].options(**sizes, **options).used()

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from polsweep import create_model
 from polsweep.data.readers import read_scene
 from polyphase_reference import error
+from tiers import one_in
 
 EQUIVARIANT = [
     *({"projection": kind} for kind in ["norm", "polydec", "mlp", "msoftmax", "psoftmax"]),
@@ -69,7 +70,9 @@ def consistency(model, z):
 
 @pytest.mark.parametrize(
     ("name", "options", "both_paths"),
-    [*product(NETWORKS, EQUIVARIANT, ["kernels"]), *zip(cycle(NETWORKS), EQUIVARIANT[:6], repeat("formula"))],
+    one_in(
+        4, [*product(NETWORKS, EQUIVARIANT, ["kernels"]), *zip(cycle(NETWORKS), EQUIVARIANT[:6], repeat("formula"))]
+    ),
     indirect=["both_paths"],
     ids=str,
 )

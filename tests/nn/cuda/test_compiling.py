@@ -24,7 +24,8 @@ def launched_kernels():
                 yield f"{found.name}.{name}"
 
 
-@pytest.mark.parametrize("architectures", ["90", pytest.param("75,80,86,100", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("architectures", ["90", "75,80,86,100"])
 def test_every_kernel_compiles_once_for_all_sizes(tmp_path, architectures):
     command = [sys.executable, Path(__file__).with_name("compile_kernels.py"), architectures]
     environment = os.environ | {"TRITON_CACHE_DIR": str(tmp_path), "TRITON_INTERPRET": "0"}

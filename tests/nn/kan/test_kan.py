@@ -145,6 +145,7 @@ model(torch.randn(2, 6, 4, 4, dtype=torch.complex64)).abs().sum().backward()
     subprocess.run([sys.executable, "-c", script], check=True, env=WITHOUT_TOOLS)
 
 
+@pytest.mark.slow
 def test_kernels_need_no_compiler(tmp_path):
     script = """
 import sys, torch
